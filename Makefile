@@ -5,7 +5,7 @@ INSTALL := $(BIN)/uv pip install --quiet
 OLDEST_JAX := jax==0.6.1
 NEWEST_JAX := jax
 NEWEST_PYTHON ?= 3.12
-ON_EVERY_JAX := tests/capture tests/source tests/test_track*.py tests/analysis/test_random_programs.py
+ON_EVERY_JAX := tests/capture tests/engine/source tests/test_track*.py tests/engine/test_random_programs.py
 
 .PHONY: demo test test-slow test-versions lint
 

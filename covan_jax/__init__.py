@@ -8,25 +8,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from covan_jax.analysis import analyze as analyze
     from covan_jax.errors import CovanError as CovanError
     from covan_jax.profiling import memory as memory
     from covan_jax.profiling import profile as profile
     from covan_jax.provenance import Provenance as Provenance
+    from covan_jax.provenance import analyze as analyze
     from covan_jax.provenance import load as load
     from covan_jax.regression import diff as diff
+    from covan_jax.taps import locate as locate
     from covan_jax.tracking import trace as trace
     from covan_jax.tracking import track as track
-    from covan_jax.values import locate as locate
     from covan_jax.verification import verify as verify
 
 _HOMES = {
     "CovanError": "errors",
     "Provenance": "provenance",
-    "analyze": "analysis",
+    "analyze": "provenance",
     "diff": "regression",
     "load": "provenance",
-    "locate": "values",
+    "locate": "taps",
     "memory": "profiling",
     "profile": "profiling",
     "trace": "tracking",

@@ -10,6 +10,7 @@ from covan_jax.record.record import Record
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from covan_jax.engine import Progress
     from covan_jax.explain.answers import Answer
     from covan_jax.profiling import Profile
 
@@ -46,6 +47,17 @@ class Provenance(Record, Displayed):
     def __repr__(self) -> str:
         counts = f"{len(self.tables.equations)} equations, {len(self.kernels)} kernels"
         return f"<Provenance of {self.tables.program.name}: {counts}>"
+
+
+def analyze(
+    folder: str | os.PathLike[str],
+    module: str | int | None = None,
+    progress: "Progress | None" = None,
+) -> Provenance:
+    """The provenance of the compilation that XLA dumped in a folder."""
+    from covan_jax.engine import follow
+
+    return Provenance(follow(folder, module, progress).tables)
 
 
 def load(path: str | os.PathLike[str]) -> Provenance:

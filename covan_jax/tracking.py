@@ -18,8 +18,8 @@ from covan_jax.errors import CovanError
 if TYPE_CHECKING:
     from covan_jax.provenance import Provenance
     from covan_jax.record.tables import Direction
-    from covan_jax.values import Location, Selector
-    from covan_jax.values.tapping import Tapped
+    from covan_jax.taps import Location, Selector
+    from covan_jax.taps.tapping import Tapped
 
 _tracked: "weakref.WeakSet[Tracked]" = weakref.WeakSet()
 _watchers: list[dict["Tracked", Call]] = []
@@ -88,7 +88,7 @@ class Tracked:
         devices: int | None = None,
     ) -> "Location":
         """Where the tensors of a line, an equation or a name are in the latest call's program."""
-        from covan_jax.values import locate
+        from covan_jax.taps import locate
 
         return locate(self.provenance(target=target, devices=devices), selector, direction)
 
@@ -104,7 +104,7 @@ class Tracked:
 
     @functools.cached_property
     def _untapped(self) -> "Tapped":
-        from covan_jax.values.tapping import Compilations, Tapped
+        from covan_jax.taps.tapping import Compilations, Tapped
 
         return Tapped(Compilations(self.jitted))
 
@@ -188,7 +188,7 @@ def _explain(
     devices: int | None,
     options: Mapping[str, Any] | None,
 ) -> "Provenance":
-    from covan_jax.analysis import analyze
+    from covan_jax.provenance import analyze
 
     with tempfile.TemporaryDirectory(prefix="covan-") as folder:
         try:

@@ -19,6 +19,7 @@ from hlo.parser import Parser, parse
 from hlo.printer import instruction_lines, instruction_text, to_text
 from hlo.shapes import Shape, parse_shape
 from hlo.source import Frame, Source
+from hlo.walking import leaves, shaped_like, split_operand
 
 __all__ = [
     "Computation",
@@ -42,13 +43,16 @@ __all__ = [
     "instruction_lines",
     "instruction_text",
     "ints",
+    "leaves",
     "open_dump",
     "padding",
     "parse",
     "parse_shape",
     "read_text",
     "replica_groups",
+    "shaped_like",
     "slices",
+    "split_operand",
     "string",
     "to_text",
     "window",

@@ -12,11 +12,11 @@ import msgspec
 from rich.console import RenderableType
 
 from covan_jax import terminal
-from covan_jax.analysis import Progress, analyze
 from covan_jax.capture import TARGETS, load_program
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.files import write_atomically
-from covan_jax.provenance import Provenance, load
+from covan_jax.provenance import Provenance, analyze, load
 from covan_jax.record.storage import is_record
 
 PROGRAM_HELP = "file.py:name, a function that returns (fn, args)"

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import hlo
 from covan_jax import terminal
-from covan_jax.analysis.buffers import allocated_bytes
 from covan_jax.cli import common, exporting
+from covan_jax.engine.tabulate.buffers import allocated_bytes
 from covan_jax.profiling import exports, memory
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 from rich.console import RenderableType
 
-from covan_jax.analysis import Progress, analyze
 from covan_jax.capture.errors import explained
 from covan_jax.display import Displayed
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.profiling.timing.measure import read_profile
 from covan_jax.profiling.timing.result import Profile
-from covan_jax.provenance import Provenance
+from covan_jax.provenance import Provenance, analyze
 from covan_jax.terminal import duration
 
 MAX_STEPS = 10_000

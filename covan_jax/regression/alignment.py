@@ -7,7 +7,7 @@ steps of their past, and at last by their opcode alone.
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Iterator
 
-from covan_jax.observe.graph import Graph
+from covan_jax.engine.graph.graph import Graph
 
 _DEEPEST = 4  # steps
 

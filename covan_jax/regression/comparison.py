@@ -4,9 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from covan_jax.analysis import analyze
 from covan_jax.garbage import no_garbage_collection
-from covan_jax.provenance import load
+from covan_jax.provenance import analyze, load
 from covan_jax.record import storage
 from covan_jax.record.record import Record
 from covan_jax.regression import costs, programs

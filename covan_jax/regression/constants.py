@@ -1,7 +1,7 @@
 """Edits that change a constant, such as an epsilon: every later tensor differs, but no step."""
 
-from covan_jax.observe.actions import Kind
-from covan_jax.observe.graph import Graph
+from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.graph import Graph
 
 
 def pair_up_to_constants(old: Graph, new: Graph) -> dict[int, int] | None:

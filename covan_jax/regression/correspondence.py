@@ -3,19 +3,19 @@
 from typing import Any, NamedTuple
 
 import hlo
-from covan_jax.analysis.listing import Listing
-from covan_jax.observe.actions import Kind
-from covan_jax.observe.alphabet import Actions
-from covan_jax.observe.graph import Graph
-from covan_jax.observe.quotient import Quotient
-from covan_jax.observe.unfolding import unfold
+from covan_jax.engine.check.checker import Checker
+from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.alphabet import Actions
+from covan_jax.engine.graph.graph import Graph
+from covan_jax.engine.graph.quotient import Quotient
+from covan_jax.engine.graph.unfolding import unfold
+from covan_jax.engine.lineage.listing import Listing
+from covan_jax.engine.match.likeness import partitions
+from covan_jax.engine.match.matching import relate
+from covan_jax.engine.match.pairing import pair_nodes
+from covan_jax.engine.match.relation import Verdict
 from covan_jax.regression.alignment import align
 from covan_jax.regression.constants import changed_constants, constant_under, pair_up_to_constants
-from covan_jax.relate.checker import Checker
-from covan_jax.relate.likeness import partitions
-from covan_jax.relate.matching import relate
-from covan_jax.relate.pairing import pair_nodes
-from covan_jax.relate.relation import Verdict
 
 # A pass keeps values, so most checks succeed. After an edit most fail, and the search goes on.
 _MOST_FAILED_CHECKS = 100

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import hlo
-from covan_jax.observe.actions import result_shape
+from covan_jax.engine.graph.actions import result_shape
 from covan_jax.regression.sides import REARRANGING, Side, runs
 
 _LIBRARY_FUSION = re.compile(r'"kind":\s*"(__\w+)"')

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from rich.console import Group, RenderableType
 
-from covan_jax.analysis import Progress, analyze
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.profiling import memory
-from covan_jax.provenance import Provenance
+from covan_jax.provenance import Provenance, analyze
 from covan_jax.running.notes import NOTE, Note
 from covan_jax.running.shelf import Shelf
 from covan_jax.terminal import counted, heading, size, table, text

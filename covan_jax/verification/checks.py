@@ -7,9 +7,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import hlo
-from covan_jax.analysis import Progress, analyze
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
-from covan_jax.values.holders import Holder, Holders
+from covan_jax.provenance import analyze
+from covan_jax.taps.holders import Holder, Holders
 from covan_jax.verification import rewrites
 from covan_jax.verification.evaluation import invented_inputs
 from covan_jax.verification.links import FirstNonFinite, Links

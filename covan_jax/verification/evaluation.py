@@ -10,9 +10,8 @@ import numpy as np
 
 import hlo
 from covan_jax.modes import Positions
-from covan_jax.observe.graph import leaves
 from covan_jax.verification.reference import Tensor
-from hlo import Instruction, Module, Shape, semantics
+from hlo import Instruction, Module, Shape, leaves, semantics
 from hlo.semantics import Bound, Rounding, Unsupported, Value
 from hlo.semantics.control import zeros
 from hlo.semantics.interpreter import Compute

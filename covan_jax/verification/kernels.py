@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from covan_jax.observe.graph import leaves
-from covan_jax.values.executables import Compilation, Log, Probed
-from covan_jax.values.probes import Probe, is_one_kernel
+from covan_jax.taps.executables import Compilation, Log, Probed
+from covan_jax.taps.probes import Probe, is_one_kernel
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
 from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
 from covan_jax.verification.verdict import Finding, Verification
-from hlo import Instruction, Shape
+from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported
 from hlo.semantics.values import hold
 

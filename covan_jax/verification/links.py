@@ -7,13 +7,13 @@ import numpy as np
 
 import hlo
 from covan_jax.modes import Positions
-from covan_jax.observe.graph import leaves
 from covan_jax.record.record import Record
-from covan_jax.values.holders import Holder, Holders
+from covan_jax.taps.holders import Holder, Holders
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, sampled_positions
 from covan_jax.verification.reference import Difference
 from covan_jax.verification.stages import Baseline
 from covan_jax.verification.verdict import Finding, Tally
+from hlo import leaves
 from hlo.semantics import ELEMENTWISE, Value
 from hlo.semantics.values import Array
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import jax
 
-from covan_jax.analysis import Progress
 from covan_jax.capture import internals
 from covan_jax.capture.calls import dynamic_arguments
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
-from covan_jax.values.executables import Compilation, has_hook, on_host
-from covan_jax.values.reading import arguments
-from covan_jax.values.replay import Plan, Replay, Step, Values, unfold
+from covan_jax.taps.executables import Compilation, has_hook, on_host
+from covan_jax.taps.reading import arguments
+from covan_jax.taps.replay import Plan, Replay, Step, Values, unfold
 from covan_jax.verification.evaluation import Inputs, sample
 from covan_jax.verification.kernels import check_kernels
 from covan_jax.verification.reference import Difference

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 import hlo
-from covan_jax.analysis import Progress
+from covan_jax.engine import Progress
 from covan_jax.record.record import Record
 from covan_jax.verification.evaluation import (
     SAMPLED_EXECUTIONS,

@@ -5,7 +5,7 @@ import pytest
 
 from covan_jax.capture import CaptureError, capture, compilation, equations
 from tests.capture.helpers import facts, names, run_script, stage
-from tests.source import programs
+from tests.engine.source import programs
 
 X = np.ones((4, 4), "float32")
 

@@ -4,7 +4,7 @@ import pytest
 
 from covan_jax.capture import CaptureError, capture, targets
 from tests.capture.helpers import facts, needs_plugin, run_script, stage
-from tests.source import programs
+from tests.engine.source import programs
 
 X = np.ones((64, 64), "float32")
 

@@ -10,9 +10,9 @@ from jax.interpreters import mlir
 import covan_jax as covan
 from covan_jax.capture import capture, load_program
 from covan_jax.cli import main
-from covan_jax.values import executables
+from covan_jax.taps import executables
 from covan_jax.verification import checks, stages
-from tests.values.lines import line
+from tests.taps.lines import line
 from tests.verification import faults
 
 X = np.random.default_rng(0).normal(size=(6, 6)).astype("float32")

@@ -3,13 +3,13 @@
 import re
 
 from covan_jax.capture.files import is_machinery, is_users, project_root
+from covan_jax.engine.source.frames import direction
+from covan_jax.engine.source.op_names import parse_op_name
+from covan_jax.engine.source.paths import Paths
 from covan_jax.profiling.sites import Site
 from covan_jax.profiling.timing.splitting import Share
 from covan_jax.profiling.traces.events import Operation
 from covan_jax.record.tables import Frame
-from covan_jax.source.frames import direction
-from covan_jax.source.op_names import parse_op_name
-from covan_jax.source.paths import Paths
 
 _POSITION = re.compile(r"^(.+?):(\d{1,9})(?::-?\d+)?$", re.M)
 _COPY = re.compile(r"copy(?:-start|-done)?(?:\.\d+)?")

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 from google.protobuf.message import DecodeError
 
 import hlo
-from covan_jax.analysis import analyze
 from covan_jax.errors import CovanError
 from covan_jax.profiling.timing.splitting import Splitter
 from covan_jax.profiling.traces.embedded import module_text
 from covan_jax.profiling.traces.events import Operation
+from covan_jax.provenance import analyze
 from covan_jax.record.record import Record
 
 _COMMAND_BUFFER = re.compile(r"command_buffer[\w.]*")

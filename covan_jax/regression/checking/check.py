@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from covan_jax.analysis import analyze
 from covan_jax.errors import CovanError
+from covan_jax.provenance import analyze
 from covan_jax.regression.checking.charges import charge_time
 from covan_jax.regression.checking.timing import Timing
 from covan_jax.regression.checking.trials import Plan, Trial, started

@@ -1,0 +1,1 @@
+"""Decides whether two tensors are equal, by evaluating both on the same inputs."""

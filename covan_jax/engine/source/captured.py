@@ -1,0 +1,150 @@
+"""Equations from `capture.json`, joined to the first stage by their marks."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+import hlo
+from covan_jax.capture.schema import ARGUMENT, Capture, Occurrence, Value
+from covan_jax.engine.source import lockstep
+from covan_jax.engine.source.fates import decide_fates
+from covan_jax.engine.source.frames import FrameTable, direction
+from covan_jax.engine.source.paths import Paths
+from covan_jax.engine.source.sites import Site, unfold
+from covan_jax.errors import CovanError
+from covan_jax.record.tables import Equation, Program
+
+_MARK = re.compile(r"covan#(\d+)")
+_FUNCTION = re.compile(r'\s*func\.func \w+ @("[^"]*"|[^\s(]+)')
+_CALLEE = re.compile(r'(?:\bcall |decomposition = )@("[^"]*"|[^\s(,}]+)')
+
+
+def load(file: Path) -> Capture:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Capture)
+    except msgspec.DecodeError as error:
+        raise CovanError(f"{file} is damaged, or from another version: {error}") from None
+
+
+def header(capture: Capture, paths: Paths) -> Program:
+    return Program(
+        name=capture.name,
+        platform=capture.platform,
+        target=capture.target,
+        devices=capture.devices,
+        versions=capture.versions,
+        memory=capture.memory,
+        jaxpr=paths.scrub(capture.jaxpr),
+        stablehlo=paths.scrub(capture.stablehlo),
+        sources={
+            paths.name(file): paths.without_home(text)
+            for file, text in capture.sources.items()
+            if text
+        },
+    )
+
+
+def read_equations(
+    capture: Capture, first: hlo.Module, frames: FrameTable
+) -> tuple[list[Equation], Site]:
+    for frame in capture.frames:
+        frames.add(*frame)
+    occurrences = _Occurrences(capture.equations)
+    lines = _stablehlo_lines(capture, occurrences)
+    equations = [
+        Equation(
+            primitive=row.primitive,
+            frame=row.frame,
+            scope=row.scope,
+            direction=direction(row.scope),
+            parent=row.parent,
+            inputs=_inputs(row.operands, capture.equations),
+            results=row.results,
+            name=row.name,
+            jaxpr_line=row.jaxpr_line,
+            stablehlo_lines=tuple(sorted(lines.get(index, ()))),
+        )
+        for index, row in enumerate(capture.equations)
+    ]
+    entry = unfold(first)
+    marks = _instruction_marks(first, hlo.parse(capture.marked_hlo, "capture.json"))
+    for site in entry.walk():
+        around = site.caller.equation if site.caller else None
+        for instruction in site.computation.instructions:
+            found = occurrences.find(marks.get(instruction, ()), around)
+            site.equation_of[instruction.name] = found
+    decide_fates(capture, equations, entry)
+    return equations, entry
+
+
+class _Occurrences:
+    def __init__(self, rows: list[Occurrence]) -> None:
+        self._children = {(row.parent, row.mark): index for index, row in enumerate(rows)}
+
+    def find(self, marks: Sequence[int], around: int | None) -> int | None:
+        """The equation that a path of marks leads to from the equation `around`.
+
+        A mark that is not the next step down is passed over: it names what is around already, or
+        JAX reused the lowering of some other equation.
+        """
+        for mark in marks:
+            around = self._children.get((around, mark), around)
+        return around
+
+
+def _inputs(operands: list[Value], rows: list[Occurrence]) -> tuple[int, ...]:
+    makers = []
+    for value in operands:
+        while value and value[1] < 0:
+            value = rows[value[0]].operands[~value[1]]
+        if value and value[0] != ARGUMENT:
+            makers.append(value[0])
+    return tuple(dict.fromkeys(makers))
+
+
+def _instruction_marks(first: hlo.Module, marked: hlo.Module) -> dict[hlo.Instruction, list[int]]:
+    # A parameter is labelled after the operand that is passed for it.
+    return {
+        instruction: _marks(twin.attributes.get("frontend_attributes", ""))
+        if twin.opcode == "call" and not twin.metadata
+        else _marks(twin.metadata)
+        for instruction, twin in lockstep.pair(first, marked).items()
+        if twin.opcode != "parameter"
+    }
+
+
+def _marks(metadata: str) -> list[int]:
+    """An operation made out of several has all their names. It holds the last one's tensor."""
+    if ";" not in metadata:
+        return list(map(int, _MARK.findall(metadata)))
+    return max(map(_marks, metadata.split(";")), key=lambda marks: marks[-1:])
+
+
+def _stablehlo_lines(capture: Capture, occurrences: _Occurrences) -> dict[int | None, set[int]]:
+    functions: dict[str, list[tuple[int, list[int], str | None]]] = {}
+    body: list[tuple[int, list[int], str | None]] = []
+    listing = zip(capture.stablehlo.split("\n"), capture.stablehlo_marks)
+    for number, (line, marks) in enumerate(listing, 1):
+        if "@" not in line:
+            if marks or " = " in line:
+                body.append((number, marks, None))
+        elif function := _FUNCTION.match(line):
+            body = functions[function[1]] = []
+        else:
+            callee = _CALLEE.search(line)
+            body.append((number, marks, callee[1] if callee else None))
+    lines: defaultdict[int | None, set[int]] = defaultdict(set)
+    pending: list[tuple[str, int | None]] = [("main", None)]
+    seen = set(pending)
+    while pending:
+        name, around = pending.pop()
+        for number, marks, called in functions.get(name, ()):
+            equation = occurrences.find(marks, around)
+            lines[equation].add(number)
+            if called and (called, equation) not in seen:
+                seen.add((called, equation))
+                pending.append((called, equation))
+    return lines

@@ -1,0 +1,159 @@
+"""Equations from XLA's metadata alone, for a dump that came without `capture.json`."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import hlo
+from covan_jax.engine.source.frames import FrameTable, direction
+from covan_jax.engine.source.op_names import OpName, Stacks, parse_op_name
+from covan_jax.engine.source.paths import Paths
+from covan_jax.engine.source.sites import Site, producers, unfold
+from covan_jax.record.tables import Equation, Program
+
+_MAX_SOURCE_BYTES = 2**22
+_RUNS_EQUATIONS = {"call", "conditional", "fusion", "while", "async-start", "call-start"}
+# An equation may lower to several of these, but otherwise to no two of its last opcode.
+_HELPERS = {"broadcast", "constant", "reshape", "tuple"}
+_REPEATING = {"integer_pow"}
+_JAX_TYPES = {"pred": "bool"} | {f"s{bits}": f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)}
+
+
+def header(module: hlo.Module, paths: Paths) -> Program:
+    counts = [module.attributes.get(key, "1") for key in ("num_partitions", "replica_count")]
+    partitions, replicas = (int(count) if count.isdecimal() else 1 for count in counts)
+    sources = {}
+    for file in paths.users_files():
+        if text := _read_python(Path(file)):
+            sources[paths.name(file)] = paths.without_home(text)
+    name = re.sub(r"^p?jit_", "", module.name)
+    return Program(name=name, devices=partitions * replicas, sources=sources)
+
+
+def _read_python(file: Path) -> str:
+    """A dump may name any file at all, and the record is meant to be passed on."""
+    try:
+        if file.suffix == ".py" and file.is_file() and file.stat().st_size <= _MAX_SOURCE_BYTES:
+            return file.read_text("utf-8")
+    except (OSError, ValueError):
+        pass
+    return ""
+
+
+def read_equations(module: hlo.Module, frames: FrameTable) -> tuple[list[Equation], Site]:
+    entry = unfold(module)
+    reader = _Reader(module, frames)
+    reader.read(entry, None, None)
+    return reader.equations, entry
+
+
+class _Reader:
+    def __init__(self, module: hlo.Module, frames: FrameTable) -> None:
+        self.equations: list[Equation] = []
+        self._module = module
+        self._stacks = Stacks(module, frames)
+        self._groups: dict[str, dict[str, hlo.Instruction]] = {}
+
+    def read(self, site: Site, around: int | None, call: int | None) -> None:
+        """`around` is the equation that runs the site, and `call` the innermost call of those."""
+        name = site.computation.name
+        if name not in self._groups:
+            self._groups[name] = self._group(site)
+        last_of = self._groups[name]
+        numbers: dict[hlo.Instruction, int] = {}
+        for instruction in site.computation.instructions:
+            last = last_of.get(instruction.name)
+            if instruction.opcode == "fusion" and instruction.called:
+                self.read(site.callees[instruction.name][0], around, call)
+                if (inner := self._named_after(site, instruction)) is not None:
+                    site.equation_of[instruction.name] = inner
+                    continue
+            if last is None or self._is_part_of_caller(site, last):
+                number = around
+            else:
+                if last not in numbers:
+                    numbers[last] = self._add(site, last, around, call)
+                number = numbers[last]
+                self._add_inputs(number, site, instruction)
+            site.equation_of[instruction.name] = number
+            if instruction.called and instruction.opcode != "fusion":
+                self._read_callees(site, instruction, number, call)
+
+    def _read_callees(
+        self, site: Site, instruction: hlo.Instruction, number: int | None, call: int | None
+    ) -> None:
+        for callee in site.callees[instruction.name]:
+            if instruction.opcode in _RUNS_EQUATIONS:
+                self.read(callee, number, number if instruction.opcode == "call" else call)
+            else:
+                for part in callee.walk():
+                    part.equation_of = dict.fromkeys(part.by_name, number)
+
+    def _named_after(self, site: Site, fusion: hlo.Instruction) -> int | None:
+        """The equation inside a fusion whose metadata the fusion took."""
+        (inside,) = site.callees[fusion.name]
+        for instruction in reversed(inside.computation.instructions):
+            if fusion.metadata and instruction.metadata == fusion.metadata:
+                return inside.equation_of[instruction.name]
+        return None
+
+    def _is_part_of_caller(self, site: Site, instruction: hlo.Instruction) -> bool:
+        if site.caller is None or site.caller.instruction.opcode == "fusion":
+            return False
+        return instruction.metadata == site.caller.instruction.metadata
+
+    def _op_name(self, instruction: hlo.Instruction) -> OpName:
+        return parse_op_name(self._module.source(instruction).op_name)
+
+    def _group(self, site: Site) -> dict[str, hlo.Instruction]:
+        """For each labelled instruction, the last one of its equation."""
+        last_of: dict[str, hlo.Instruction] = {}
+        users: defaultdict[str, set[hlo.Instruction | None]] = defaultdict(set)
+        splits: dict[object, hlo.Instruction] = {}
+        elements = []
+        for instruction in reversed(site.computation.instructions):
+            opcode, last = instruction.opcode, None
+            if opcode == "get-tuple-element":
+                elements.append(instruction)
+            elif instruction.metadata and opcode != "parameter":
+                primitive = self._op_name(instruction).primitive
+                last = instruction if primitive else None
+                user, *others = users.get(instruction.name) or (None,)
+                if user and not others and user.metadata == instruction.metadata:
+                    if opcode != user.opcode or opcode in _HELPERS or primitive in _REPEATING:
+                        last = user
+                elif primitive == "split":
+                    key = instruction.metadata, instruction.operands
+                    last = splits.setdefault(key, instruction)
+            if last:
+                last_of[instruction.name] = last
+            for operand in instruction.operands:
+                name, element, _ = operand.partition("#")
+                users[name].add(None if element else last)
+        for part in reversed(elements):
+            if part.operands and part.operands[0] in last_of:
+                last_of[part.name] = last_of[part.operands[0]]
+        return last_of
+
+    def _add(self, site: Site, last: hlo.Instruction, around: int | None, call: int | None) -> int:
+        name = self._op_name(last)
+        caller = None if call is None else self.equations[call]
+        scope = name.scope_within(caller.scope if caller else None)
+        frame = self._stacks.frame(site, last, caller.frame if caller else None)
+        if frame is None and around is not None:
+            frame = self.equations[around].frame
+        results = tuple(
+            f"{_JAX_TYPES.get(leaf.dtype, leaf.dtype)}[{','.join(map(str, leaf.dims))}]"
+            for leaf in last.shape.leaves()
+        )
+        self.equations.append(
+            Equation(name.primitive, frame, scope, direction(scope), around, results=results)
+        )
+        return len(self.equations) - 1
+
+    def _add_inputs(self, number: int, site: Site, instruction: hlo.Instruction) -> None:
+        equation = self.equations[number]
+        for producer in producers(site, instruction.operands):
+            maker = producer.equation
+            if maker is not None and maker not in (number, equation.parent, *equation.inputs):
+                equation.inputs += (maker,)

@@ -1,0 +1,1 @@
+"""Fills the record's tables from the last stage and its lineages."""

@@ -1,0 +1,207 @@
+"""From an equation's result to the final instructions that hold its elements."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+
+import hlo
+from covan_jax import modes
+from covan_jax.engine.source.sites import Site, unfold
+from covan_jax.modes import Modes, Positions
+from covan_jax.record.record import Record
+from covan_jax.record.tables import Link
+from covan_jax.taps.selection import controls_around
+from hlo.semantics import epsilon
+
+_PICK = "get-tuple-element"
+_CONTROLS = ("conditional", "while")
+_SILENT = frozenset(
+    {"bitcast", "broadcast", "convert", "copy", "parameter", "reshape", "transpose"}
+)
+_PLUMBING = frozenset({"call", "conditional", "constant", "parameter", "tuple", "while"})
+# The export merges equal ones, so one of these can outlive its equation and look like its result.
+_PREPARED_BY = {
+    "broadcast": {"broadcast_in_dim", "iota"},
+    "convert": {"convert_element_type"},
+    "iota": {"iota"},
+    "reshape": {"broadcast_in_dim", "reshape", "squeeze"},
+}
+_JAX_TYPE = re.compile(r"([a-z]+)(\w*)\[([\d,]*)\].*")
+_HLO_FAMILIES = {"bool": "pred", "i": "s"}
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A final instruction, and how it shows the tensor of an origin."""
+
+    instruction: int
+    link: Link
+    shape: hlo.Shape  # of the instruction's result that holds it
+
+    @property
+    def index_map(self) -> Modes | None:
+        """From a row-major position in the origin to one in the instruction, as strides."""
+        own, shown = self._maps
+        return modes.compose(own, modes.inverse(shown))
+
+    def positions(self, wanted: Positions) -> Positions:
+        """The same map, applied. This works where no strides can write it."""
+        own, shown = self._maps
+        return modes.locate(modes.inverse(shown), modes.locate(own, wanted))
+
+    def arranged(self, held: np.ndarray, dims: tuple[int, ...]) -> np.ndarray:
+        """The instruction's array, in the origin's shape and axis order."""
+        if self.link.modes == self.link.origin_modes:
+            return held.reshape(dims)
+        return held.reshape(-1)[self.positions(np.arange(held.size))].reshape(dims)
+
+    @property
+    def _maps(self) -> tuple[Modes, Modes]:
+        assert self.link.origin_modes is not None and self.link.modes is not None
+        return self.link.origin_modes, self.link.modes
+
+
+class Holders:
+    def __init__(self, record: Record) -> None:
+        self.record, self.tables = record, record.tables
+
+    def result_origins(self, equation: int, result: int) -> list[int]:
+        """The origins that are one result of an equation: one at most, but in an unrolled loop."""
+        row, origins = self.tables.equations[equation], self.tables.origins
+        wanted = _hlo_type(row.results[result]) if row.results else None  # a dump has no types
+        if sum(_hlo_type(other) == wanted for other in row.results) > 1:
+            return []  # nothing observed says which is which
+        parts = self._parts.get(equation, [])
+        consumed = {operand for part in parts for operand in origins[part].operands}
+        outer = {None, *controls_around(self.record, equation)}
+        return [
+            part
+            for part in parts
+            if part not in consumed
+            and (equation not in self.record.containers or origins[part].opcode == _PICK)
+            and wanted in (None, _type(hlo.parse_shape(origins[part].shape)))
+            and row.primitive in _PREPARED_BY.get(origins[part].opcode, (row.primitive,))
+            and self._innermost_control[origins[part].id] in outer
+        ]
+
+    def of(self, origin: int) -> list[Holder]:
+        """Those that hold it as finely as the source does, the best first."""
+        gap = self.origin_gap(origin)
+        dtype = hlo.parse_shape(self.tables.origins[origin].shape).dtype
+
+        def rank(holder: Holder) -> tuple[bool, ...]:
+            it = self.tables.instructions[holder.instruction]
+            return (
+                self.gap(holder.instruction) != gap,
+                origin not in it.origins,
+                it.kernel != holder.instruction,
+                holder.shape.dtype != dtype,
+                it.role == "plumbing",
+            )
+
+        found = (it for it in self.links.get(origin, ()) if not it.link.origin_result)
+        return sorted((it for it in found if self.gap(it.instruction) <= gap), key=rank)
+
+    @cached_property
+    def links(self) -> dict[int, list[Holder]]:
+        """By origin: every link whose order of elements is known."""
+        links = defaultdict(list)
+        for number, it in enumerate(self.tables.instructions):
+            for link in dict.fromkeys(it.same_value):
+                if link.modes is not None and link.origin_modes is not None:
+                    shape = hlo.parse_shape(it.shape).leaves()[link.result]
+                    links[link.origin].append(Holder(number, link, shape))
+        return dict(links)
+
+    def controls(self, instruction: int) -> list[int]:
+        """The loops and branches around a final instruction, outermost first."""
+        instructions, found = self.tables.instructions, []
+        while (parent := instructions[instruction].parent) is not None:
+            instruction = parent
+            if instructions[parent].opcode in _CONTROLS:
+                found.append(parent)
+        return found[::-1]
+
+    def continues(self, control: int, equation: int) -> bool:
+        """Whether a final loop or branch is the one that an equation was lowered to."""
+        origins = map(self.tables.origins.__getitem__, self.tables.instructions[control].origins)
+        return any(it.opcode in _CONTROLS and it.equation == equation for it in origins)
+
+    def gap(self, instruction: int) -> float:
+        """The epsilon of the coarsest type that its elements went through since they were made."""
+        return self._gaps[instruction]
+
+    def origin_gap(self, origin: int) -> float:
+        it = self.tables.origins[origin]
+        own = _gap(it.shape)
+        silent = it.opcode in _SILENT and len(it.operands) == 1
+        return own and max(own, self.origin_gap(it.operands[0])) if silent else own
+
+    @cached_property
+    def _gaps(self) -> list[float]:
+        instructions = self.tables.instructions
+        roots = {it.parent: number for number, it in enumerate(instructions)}
+        coarsest = max(_gap(it.shape) for it in self.tables.origins)
+        gaps: list[float] = []
+        for number, it in enumerate(instructions):
+            gap = _gap(it.shape)
+            is_carried = it.opcode == _PICK and not instructions[it.operands[0]].operands
+            if gap and it.opcode in _SILENT and it.operands:
+                gap = max(gap, gaps[it.operands[0]])
+            elif gap and it.opcode == "constant" and it.evidence != "bisimilar":
+                gap = coarsest  # it may have been folded through any type
+            elif gap and is_carried:  # it may be any of those that it holds
+                gap = max([gap, *(self.origin_gap(link.origin) for link in it.same_value)])
+            gaps.append(gap)
+            parent = it.parent
+            if (
+                parent is not None
+                and roots[parent] == number
+                and instructions[parent].role == "fusion"
+            ):
+                gaps[parent] = max(gaps[parent], gap)
+        return gaps
+
+    @cached_property
+    def _parts(self) -> dict[int | None, list[int]]:
+        parts = defaultdict(list)
+        for number, origin in enumerate(self.tables.origins):
+            passed_on = origin.opcode == _PICK and origin.fate is None
+            if origin.opcode not in _PLUMBING and (number in self.links or not passed_on):
+                parts[origin.equation].append(number)
+        return dict(parts)
+
+    @cached_property
+    def _innermost_control(self) -> dict[str, int | None]:
+        """By origin: the equation of the loop, branch or reduction that it is directly in."""
+        equations = {it.id: it.equation for it in self.tables.origins}
+        controls: dict[Site, int | None] = {}
+        found = {}
+        for site in unfold(hlo.parse(self.tables.first_text)).walk():
+            if site.caller is None:
+                controls[site] = None
+            elif site.caller.instruction.opcode == "call":
+                controls[site] = controls[site.caller.site]
+            else:
+                controls[site] = equations.get(site.prefix + site.caller.instruction.name)
+            found.update({site.prefix + name: controls[site] for name in site.by_name})
+        return found
+
+
+@cache
+def _gap(shape: str) -> float:
+    dtypes = (leaf.dtype for leaf in hlo.parse_shape(shape).leaves())
+    return max((epsilon(dtype) for dtype in dtypes if dtype[0] in "fbc"), default=0.0)
+
+
+def _type(shape: hlo.Shape) -> str:
+    return f"{shape.dtype}[{','.join(map(str, shape.dims))}]"
+
+
+def _hlo_type(written: str) -> str:
+    """`s32[3]` for JAX's `i32[3]`."""
+    found = _JAX_TYPE.fullmatch(written)
+    return f"{_HLO_FAMILIES.get(found[1], found[1])}{found[2]}[{found[3]}]" if found else written

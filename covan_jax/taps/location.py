@@ -1,0 +1,261 @@
+"""Where a source tensor lives in the final program, or what became of it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+import hlo
+from covan_jax import modes
+from covan_jax.display import Displayed
+from covan_jax.errors import CovanError
+from covan_jax.explain.phrases import caveats, cut_table
+from covan_jax.record.record import Record
+from covan_jax.record.tables import Direction, Equation
+from covan_jax.taps.holders import Holder, Holders
+from covan_jax.taps.selection import (
+    Selector,
+    SourceTensor,
+    around,
+    controls_around,
+    describe,
+    is_call,
+    leaving,
+    select,
+)
+from covan_jax.terminal import counted, listed, text
+
+_MOST_SURVIVORS = 8  # on each side
+_IDENTITIES = frozenset({"copy", "name", "stop_gradient"})
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A final instruction that holds a tensor."""
+
+    instruction: int
+    id: str
+    kernel: str
+    stored: bool  # false for a value that exists only while its kernel runs
+    dtype: str
+    dims: tuple[int, ...]  # on one device
+    layout: str
+    sharding: str
+    index_map: modes.Modes | None  # from a position in the source to one here
+    arrangement: str  # the index map, in a word
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Survivor:
+    """The nearest tensor on one side that the final program does hold."""
+
+    equation: int
+    primitive: str
+    line: str
+    instruction: int
+    id: str
+
+
+@dataclass(frozen=True)
+class Tensor(SourceTensor):
+    fate: str | None
+    decided_by: str | None
+    places: tuple[Placement, ...]  # the best first; none if it is gone
+    before: tuple[Survivor, ...] = ()
+    after: tuple[Survivor, ...] = ()
+
+
+@dataclass(frozen=True)
+class Location(Displayed):
+    record: Record
+    selector: Selector
+    tensors: tuple[Tensor, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        program = self.record.tables.program
+        return {
+            "selector": self.selector,
+            "target": program.target or program.platform,
+            "tensors": [asdict(tensor) for tensor in self.tensors],
+        }
+
+    def __rich__(self) -> RenderableType:
+        program = self.record.tables.program
+        where = program.target or program.platform or program.name
+        title = f"{self.selector} on {where}: {counted(len(self.tensors), 'tensor')}"
+        held = [_held_row(it, program.devices) for it in self.tensors if it.places]
+        gone = [_gone_row(it) for it in self.tensors if not it.places]
+        parts = [text(title, "bold"), *caveats(self.record)]
+        columns = [">equation", "tensor", "direction"]
+        if held:
+            parts.append(cut_table([*columns, "instruction", "kernel", "held as", "map"], held))
+        if gone:
+            parts.append(cut_table([*columns, "gone", "survives before", "survives after"], gone))
+        return Group(*parts)
+
+
+def _held_row(tensor: Tensor, devices: int) -> tuple[object, ...]:
+    best, *others = tensor.places
+    return (
+        tensor.equation,
+        f"{tensor.primitive} {tensor.type}",
+        tensor.direction,
+        best.id + f" and {len(others)} more" * bool(others),
+        best.kernel if best.stored else f"inside {best.kernel}",
+        f"{best.dtype}{list(best.dims)}{best.layout}".replace(" ", "")
+        + f" {best.sharding}" * (devices > 1),
+        best.arrangement,
+    )
+
+
+def _gone_row(tensor: Tensor) -> tuple[object, ...]:
+    sides = (
+        listed([f"{it.id} ({it.line})" for it in side], 3) for side in (tensor.before, tensor.after)
+    )
+    fate = f"{tensor.fate} by {tensor.decided_by}" if tensor.decided_by else "not linked"
+    return tensor.equation, f"{tensor.primitive} {tensor.type}", tensor.direction, fate, *sides
+
+
+def locate(record: Record, selector: Selector, direction: Direction | None = None) -> Location:
+    """Where the tensors of a line, an equation or a `checkpoint_name` are in the final program."""
+    if not record.tables.first_text:
+        raise CovanError("the dump has no before_optimizations stage, so no tensor can be followed")
+    finder = _Finder(record)
+    equations = [n for chosen in select(record, selector, direction) for n in finder.makers(chosen)]
+    tensors = (
+        finder.tensor(number, result)
+        for number in equations
+        for result in range(max(1, len(record.tables.equations[number].results)))
+    )
+    return Location(record, selector, tuple(tensors))
+
+
+class _Finder:
+    def __init__(self, record: Record) -> None:
+        self.record, self.tables, self.holders = record, record.tables, Holders(record)
+
+    def makers(self, equation: int) -> list[int]:
+        """A call makes no tensor itself."""
+        if not is_call(self.record, equation):
+            return [equation]
+        later = range(equation + 1, len(self.tables.equations))
+        inside = [n for n in later if equation in around(self.record, n)]
+        return leaving(self.record, inside) or [equation]
+
+    def tensor(self, number: int, result: int) -> Tensor:
+        places, decided = self._places(number, result), self._named_by(number)
+        return Tensor(
+            *describe(self.record, number, result),
+            self.tables.equations[decided].fate,
+            self.tables.equations[decided].decided_by,
+            places,
+            () if places else self._survivors(decided, lambda n: self.tables.equations[n].inputs),
+            () if places else self._survivors(number, self._users.__getitem__),
+        )
+
+    def _named_by(self, number: int) -> int:
+        """A name is always a no-op. The fate that matters is that of what it names."""
+        equation = self.tables.equations[number]
+        twin = self._twin(number, equation) if equation.primitive in _IDENTITIES else None
+        return number if twin is None else self._named_by(twin)
+
+    def _places(self, number: int, result: int) -> tuple[Placement, ...]:
+        equation = self.tables.equations[number]
+        origins = self.holders.result_origins(number, result)
+        if not origins and (twin := self._twin(number, equation)) is not None:
+            return self._places(twin, result)
+        places = [
+            self._held(holder)
+            for origin in origins
+            for holder in self.holders.of(origin)
+            if not self._repeats(holder.instruction)
+        ]
+        if not places and self.tables.program.devices > 1:
+            places = [place for origin in origins for place in self._shards(origin)]
+        return tuple(places)
+
+    def _twin(self, number: int, equation: Equation) -> int | None:
+        """The equation that gives the same tensor, for one that the export left out."""
+        if equation.fate == "merged":
+            return equation.same_as
+        if equation.primitive not in _IDENTITIES or len(equation.inputs) != 1:
+            return None
+        (maker,) = equation.inputs
+        same_loop = controls_around(self.record, maker) == controls_around(self.record, number)
+        same_type = self.tables.equations[maker].results == equation.results
+        return maker if same_loop and same_type else None
+
+    def _repeats(self, instruction: int) -> bool:
+        """Whether it only names again what an instruction outside its kernel holds."""
+        it = self.tables.instructions[instruction]
+        if it.parent is None or self.tables.instructions[it.parent].opcode != "fusion":
+            return False
+        return it.opcode == "parameter" or self.record.members[it.kernel][-1] == instruction
+
+    def _held(self, holder: Holder) -> Placement:
+        source = hlo.parse_shape(self.tables.origins[holder.link.origin].shape)
+        arrangement = "same" if source.dims == holder.shape.dims else "reshaped"
+        if holder.link.modes != holder.link.origin_modes:
+            arrangement = f"transposed {holder.index_map or ''}".strip()
+        sharding = "replicated" if self.tables.program.devices > 1 else "one device"
+        return self._place(
+            holder.instruction, holder.shape, sharding, holder.index_map, arrangement
+        )
+
+    def _shards(self, origin: int) -> Iterable[Placement]:
+        """The relation does not follow elements through the partitioner, so these are inferred."""
+        source = self.tables.origins[origin]
+        whole = hlo.parse_shape(source.shape).dims
+        for number, it in enumerate(self.tables.instructions):
+            if it.opcode == source.opcode and origin in it.origins:
+                shape = hlo.parse_shape(it.shape)
+                tiles = [str(-(-all // max(own, 1))) for all, own in zip(whole, shape.dims)]
+                known = len(shape.dims) == len(whole)
+                sharding = f"split {'x'.join(tiles)}" if known else "split"
+                sharding = "replicated" if shape.dims == whole else sharding
+                yield self._place(number, shape, sharding, None, "inferred")
+
+    def _place(
+        self,
+        number: int,
+        shape: hlo.Shape,
+        sharding: str,
+        index_map: modes.Modes | None,
+        arrangement: str,
+    ) -> Placement:
+        it = self.tables.instructions[number]
+        kernel, stored = self.tables.instructions[it.kernel].id, it.kernel == number
+        held = shape.dtype, shape.dims, shape.layout, sharding
+        return Placement(number, it.id, kernel, stored, *held, index_map, arrangement, it.evidence)
+
+    def _survivors(
+        self, start: int, neighbours: Callable[[int], Iterable[int]]
+    ) -> tuple[Survivor, ...]:
+        found: list[Survivor] = []
+        seen, pending = {start}, [start]
+        for number in pending:
+            for other in neighbours(number):
+                if other in seen or len(found) == _MOST_SURVIVORS:
+                    continue
+                seen.add(other)
+                if places := self._places(other, 0):
+                    primitive = self.tables.equations[other].primitive
+                    line = str(self.record.line_of(other) or "")
+                    found.append(
+                        Survivor(other, primitive, line, places[0].instruction, places[0].id)
+                    )
+                else:
+                    pending.append(other)
+        return tuple(found)
+
+    @cached_property
+    def _users(self) -> defaultdict[int, list[int]]:
+        users = defaultdict(list)
+        for number, equation in enumerate(self.tables.equations):
+            for maker in () if is_call(self.record, number) else equation.inputs:
+                users[maker].append(number)
+        return users

@@ -1,0 +1,182 @@
+"""Reads the tensors of some equations out of one compilation."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+
+from covan_jax.errors import CovanError
+from covan_jax.taps.executables import Compilation, Log, Probed, same_bits
+from covan_jax.taps.holders import Holder
+from covan_jax.taps.probes import Probe
+from covan_jax.taps.replay import Block, Plan, Replay, Step, Value, Values, unfold
+from covan_jax.taps.selection import CONTROL
+
+FIRST_CAPACITY = 32  # of a log in a loop of unknown length
+MAX_LOG_BYTES = 4 << 30
+
+
+class Reading(NamedTuple):
+    """One tensor of one run."""
+
+    equation: int
+    result: int
+    iteration: tuple[int, ...]  # of each loop around it, counted in the order of execution
+    value: Value
+
+
+class _Source(NamedTuple):
+    holder: Holder
+    name: str
+    scope: Block  # the holder runs once each time this block does
+    executions: int | None
+
+
+class Reader:
+    def __init__(
+        self, compilation: Compilation, equations: Iterable[int], max_iterations: int | None
+    ) -> None:
+        self.compilation, self.holders = compilation, compilation.holders
+        self.program, self.steps = unfold(compilation.jaxpr)
+        self.sources: dict[tuple[Step, int], _Source] = {}
+        self.plan = Plan(self._choose_source)
+        self.stand_ins = {number: self._reachable(self.steps[number]) for number in equations}
+        self.wanted = {step for step in self.stand_ins.values() if step}
+        for step in sorted(self.wanted, key=lambda step: step.number):
+            self.plan.want(step.block, step.equation.outvars)
+        self.may_grow = max_iterations is None and not compilation.has_effects
+        self._compile(max_iterations or FIRST_CAPACITY)
+
+    def _reachable(self, step: Step) -> Step | None:
+        """A `shard_map` or a custom solve is not entered. Its results stand for its line."""
+        record = self.compilation.record
+        for block in step.blocks_around:
+            if block.parent and block.parent.kind == "leaf":
+                same_line = record.line_of(block.parent.number) == record.line_of(step.number)
+                return block.parent if same_line else None
+        return step
+
+    def _choose_source(self, step: Step, result: int) -> bool:
+        if not self.compilation.takes_probes or step.kind == "call":
+            return False
+        controls = [b for b in step.blocks_around if b.parent and b.parent.kind in CONTROL]
+        origins = self.holders.result_origins(step.number, result)
+        if len(origins) != 1 or any(map(_is_unrolled, [*controls, *step.bodies])):
+            return False
+        for holder in self.holders.of(origins[0]):
+            it = self.holders.tables.instructions[holder.instruction]
+            name, scope = it.id.rpartition("/")[2], self._scope(holder, controls)
+            if scope and self.compilation.outline.can_probe(name, holder.link.result):
+                self.sources[step, result] = _Source(holder, name, scope, it.executions)
+                return True
+        return False
+
+    def _scope(self, holder: Holder, controls: list[Block]) -> Block | None:
+        """The source's block that runs in step with the holder, which XLA may have hoisted."""
+        instructions = self.holders.tables.instructions
+        scope, blocks = self.program, (block for block in controls if not _runs_once(block))
+        for control in self.holders.controls(holder.instruction):
+            block = next(blocks, None)
+            if not (
+                block and block.parent and self.holders.continues(control, block.parent.number)
+            ):
+                return None
+            # Another branch may compute the same tensor, but not when this one runs.
+            own = holder.link.origin in instructions[holder.instruction].origins
+            if block.key == "cond_jaxpr" or (block.parent.kind == "cond" and not own):
+                return None
+            scope = block
+        return scope
+
+    def _compile(self, capacity: int) -> None:
+        self.capacity, self.is_checked = capacity, self.compilation.has_effects
+        probes = list(dict.fromkeys(map(self._probe, self.sources.values())))
+        outputs = (shape for probe in probes for shape in self.compilation.outline.outputs(probe))
+        if (needed := sum(shape.bytes for shape in outputs)) > MAX_LOG_BYTES:
+            raise CovanError(
+                f"these taps would take {needed:,} bytes, past the limit of {MAX_LOG_BYTES:,}: "
+                "select fewer tensors"
+            )
+        self.probed = Probed(self.compilation, probes) if probes else None
+
+    def _probe(self, source: _Source) -> Probe:
+        capacity = self.capacity if source.executions is None else max(source.executions, 1)
+        return Probe(source.name, source.holder.link.result, capacity)
+
+    def __call__(self, leaves: Sequence[Any]) -> tuple[Any, list[Reading]]:
+        """The program's outputs, and the tensors in the order of execution."""
+        if self.probed is None:
+            return self.compilation.call(leaves), self._replay(leaves, {})
+        outputs, logs = self.probed(leaves)
+        longest = max(log.count if log.count > probe.capacity else 0 for probe, log in logs.items())
+        if longest and not (self.may_grow and longest > self.capacity):
+            raise CovanError(
+                f"a tapped tensor was made {longest:,} times, and there is room for "
+                f"{self.capacity:,}: give max_iterations={longest} or more"
+            )
+        if longest:
+            self._compile(2 * longest)
+            return self(leaves)
+        if not self.is_checked:
+            self._check(outputs, leaves)
+        return outputs, self._replay(leaves, logs)
+
+    def _check(self, outputs: Any, leaves: Sequence[Any]) -> None:
+        """Once for each executable. A program that does not repeat itself gives no evidence."""
+        plain = self.compilation.call(leaves)
+        if not same_bits(outputs, plain) and same_bits(plain, self.compilation.call(leaves)):
+            raise CovanError(
+                "with these taps the program's outputs are not bit-identical to its own, "
+                "so none are returned. Tap a neighbouring tensor"
+            )
+        self.is_checked = True
+
+    def _replay(self, leaves: Sequence[Any], logs: dict[Probe, Log]) -> list[Reading]:
+        readings: list[Reading] = []
+
+        def read(step: Step, result: int, replay: Replay) -> Value:
+            source, aval = self.sources[step, result], step.equation.outvars[result].aval
+            log, at = logs[self._probe(source)], replay.entries[source.scope] - 1
+            if at >= log.count:
+                raise self._out_of_step(source, log)
+            array = source.holder.arranged(log.values[at, ...], aval.shape)
+            return Value(array.astype(aval.dtype, copy=False), False, source.holder.instruction)
+
+        def emit(step: Step, results: Values, iteration: tuple[int, ...]) -> None:
+            if step in self.wanted:
+                readings.extend(
+                    Reading(step.number, k, iteration, x) for k, x in enumerate(results)
+                )
+
+        replay = Replay(self.plan, read, emit)
+        replay.block(self.program, arguments(self.program, self.plan, leaves))
+        for source in self.sources.values():
+            if (log := logs[self._probe(source)]).count != replay.entries.get(source.scope, 0):
+                raise self._out_of_step(source, log)
+        return readings
+
+    def _out_of_step(self, source: _Source, log: Log) -> CovanError:
+        return CovanError(
+            f"{source.name} ran {log.count} times, which is not what the source's loops and "
+            "branches say, so its tensors cannot be matched with iterations"
+        )
+
+
+def arguments(program: Block, plan: Plan, leaves: Sequence[Any]) -> Values:
+    """The needed ones, in the types that the jaxpr gives them."""
+    return [
+        Value(leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf, var.aval.dtype))
+        if (program, var) in plan.needed
+        else None
+        for var, leaf in zip(program.jaxpr.invars, leaves, strict=True)
+    ]
+
+
+def _runs_once(block: Block) -> bool:
+    assert block.parent
+    return bool(block.parent.kind == "scan" and block.parent.equation.params["length"] == 1)
+
+
+def _is_unrolled(block: Block) -> bool:
+    assert block.parent
+    return block.parent.equation.params.get("unroll", 1) != 1 and not _runs_once(block)

@@ -1,0 +1,229 @@
+"""`tap` and `postprocess`: a function that also returns tensors from inside itself."""
+
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import jax
+from rich.console import RenderableType
+
+from covan_jax.capture.calls import Signature
+from covan_jax.errors import CovanError
+from covan_jax.explain.phrases import cut_table
+from covan_jax.record.record import Record
+from covan_jax.record.tables import Direction
+from covan_jax.taps.executables import Compilation, require_hook
+from covan_jax.taps.reading import Reader, Reading
+from covan_jax.taps.selection import (
+    Selector,
+    SourceTensor,
+    check_direction,
+    check_selector,
+    describe,
+    select,
+)
+from covan_jax.terminal import plain_text
+
+_PLATFORMS = {
+    "cpu": {"cpu"},
+    "cuda": {"cuda"},
+    "gpu": {"cuda", "rocm"},
+    "rocm": {"rocm"},
+    "tpu": {"tpu"},
+}
+
+
+@dataclass(frozen=True)
+class About(SourceTensor):
+    """Which tensor a tap gave, and how it was come by."""
+
+    iteration: tuple[int, ...]  # of each loop around it, outermost first
+    recomputed: bool  # from its surviving neighbours, as no instruction holds it
+    instruction: str | None  # that it was read from
+
+
+class Taps(dict[Selector, list[Any]]):
+    """By selector, its tensors in the order of execution. `about` has an entry for each."""
+
+    def __init__(self, tensors: Any = (), about: Mapping[Selector, Sequence[About]] = {}) -> None:
+        super().__init__(tensors)
+        self.about = {selector: list(rows) for selector, rows in about.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {str(key): list(map(asdict, rows)) for key, rows in self.about.items()}
+
+    def __rich__(self) -> RenderableType:
+        rows = [
+            (
+                selector,
+                it.equation,
+                f"{it.primitive} {it.type}",
+                it.direction,
+                ",".join(map(str, it.iteration)),
+                "recomputed" if it.recomputed else it.instruction or "its neighbours",
+            )
+            for selector, rows in self.about.items()
+            for it in rows
+        ]
+        columns = ["selector", ">equation", "tensor", "direction", ">iteration", "read from"]
+        return cut_table(columns, rows)
+
+    def __str__(self) -> str:
+        return plain_text(self)
+
+
+jax.tree_util.register_pytree_node(
+    Taps,
+    lambda taps: (list(taps.values()), tuple((key, tuple(taps.about[key])) for key in taps)),
+    lambda about, tensors: Taps(zip(dict(about), tensors), dict(about)),
+)
+
+
+class Compilations:
+    """Those of one jitted function, which all its taps share."""
+
+    def __init__(self, jitted: Any) -> None:
+        self.jitted = jitted
+        self.lock = threading.RLock()
+        self._known: dict[Hashable, Compilation] = {}
+
+    def of(self, signature: Signature) -> Compilation:
+        with self.lock:
+            if signature.key not in self._known:
+                abstract = signature.call().arguments()
+                with TemporaryDirectory(prefix="covan-") as folder, abstract as (args, kwargs):
+                    self._known[signature.key] = Compilation(
+                        self.jitted, args, kwargs, Path(folder)
+                    )
+            return self._known[signature.key]
+
+
+@dataclass(frozen=True)
+class _Attachment:
+    selector: Selector
+    direction: Direction | None
+    function: Callable[[Any], Any] | None = None
+    platform: str | None = None
+
+
+class _Prepared(NamedTuple):
+    reader: Reader
+    attachments: list[tuple[_Attachment, set[int]]]  # each with its equations
+
+
+class Tapped:
+    """Runs the optimised program, and returns `(outputs, taps)`."""
+
+    def __init__(
+        self,
+        compilations: Compilations,
+        attachments: tuple[_Attachment, ...] = (),
+        max_iterations: int | None = None,
+    ) -> None:
+        require_hook()
+        self._compilations, self._attachments = compilations, attachments
+        self._max_iterations = max_iterations
+        self._prepared: dict[Hashable, _Prepared] = {}
+
+    def tap(
+        self,
+        *selectors: Selector,
+        direction: Direction | None = None,
+        max_iterations: int | None = None,
+    ) -> "Tapped":
+        """One more function, which also returns the tensors of these selectors.
+
+        `max_iterations` fixes the room for tensors made in loops of unknown length.
+        """
+        if not selectors:
+            raise CovanError('tap needs a selector, such as "model.py:42"')
+        return self._with([_Attachment(it, direction) for it in selectors], max_iterations)
+
+    def postprocess(
+        self,
+        selector: Selector,
+        function: Callable[[Any], Any],
+        *,
+        platform: str | None = None,
+        direction: Direction | None = None,
+        max_iterations: int | None = None,
+    ) -> "Tapped":
+        """One more function, which also returns `function(tensor)` for each tensor of a selector.
+
+        On its `platform` it takes the place of a function that is attached for all platforms.
+        """
+        if not callable(function):
+            raise CovanError(
+                f"postprocess needs a function, not a value of type {type(function).__name__}"
+            )
+        if platform is not None and platform not in _PLATFORMS:
+            raise CovanError(f"{platform!r} is no platform: choose {', '.join(_PLATFORMS)}")
+        return self._with([_Attachment(selector, direction, function, platform)], max_iterations)
+
+    def _with(self, added: list[_Attachment], max_iterations: int | None) -> "Tapped":
+        if max_iterations is not None and not (
+            isinstance(max_iterations, int) and max_iterations > 0
+        ):
+            raise CovanError(f"max_iterations must be a positive integer, not {max_iterations!r}")
+        for it in added:
+            check_selector(it.selector)
+            check_direction(it.direction)
+            for old in self._attachments:
+                if (old.selector, old.platform) == (it.selector, it.platform):
+                    raise CovanError(
+                        f"{it.selector} is attached to already: let one function do both"
+                    )
+        attachments = (*self._attachments, *added)
+        return Tapped(self._compilations, attachments, max_iterations or self._max_iterations)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Taps]:
+        signature = Signature(self._compilations.jitted, args, kwargs)
+        if signature.traced:
+            raise CovanError(
+                "a tapped function runs a finished executable, so jit, grad and vmap cannot go "
+                "around it: track and tap the transformed function"
+            )
+        with self._compilations.lock:
+            if signature.key not in self._prepared:
+                self._prepared[signature.key] = self._prepare(self._compilations.of(signature))
+        reader, attachments = self._prepared[signature.key]
+        outputs, readings = reader(signature.leaves)
+        taps, record = Taps(), reader.compilation.record
+        for it, equations in attachments:
+            own = [reading for reading in readings if reading.equation in equations]
+            tensors = jax.device_put([reading.value.array for reading in own])
+            taps[it.selector] = list(map(it.function, tensors)) if it.function else tensors
+            taps.about[it.selector] = [_about(record, reading) for reading in own]
+        return outputs, taps
+
+    def _prepare(self, compilation: Compilation) -> _Prepared:
+        record = compilation.record
+        platform, chosen = record.tables.program.platform, {}
+        for it in self._attachments:
+            if platform in _PLATFORMS[it.platform] if it.platform else it.selector not in chosen:
+                chosen[it.selector] = it, select(record, it.selector, it.direction)
+        numbers = {number for _, equations in chosen.values() for number in equations}
+        reader = Reader(compilation, numbers, self._max_iterations)
+        attachments = []
+        for it, equations in chosen.values():
+            steps = [step for step in map(reader.stand_ins.__getitem__, equations) if step]
+            if not steps:
+                raise CovanError(
+                    f"{it.selector} is inside a shard_map or a custom solve, where nothing can be "
+                    "tapped: tap the line that calls it"
+                )
+            attachments.append((it, {step.number for step in steps}))
+        return _Prepared(reader, attachments)
+
+
+def _about(record: Record, reading: Reading) -> About:
+    value = reading.value
+    return About(
+        *describe(record, reading.equation, reading.result),
+        reading.iteration,
+        value.recomputed,
+        None if value.holder is None else record.tables.instructions[value.holder].id,
+    )

@@ -1,6 +1,0 @@
-"""Source tensors in the optimised program. `locate` needs no JAX; `tapping` reads their values."""
-
-from covan_jax.values.location import Location, locate
-from covan_jax.values.selection import Selector
-
-__all__ = ["Location", "Selector", "locate"]
