@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Modes = tuple[tuple[int, int], ...]
+"""An index map as (size, stride) digits of a row-major position, most significant first."""
+
 Positions = NDArray[np.int64]
 
 

@@ -1,6 +1,6 @@
 """XLA's HLO as text: a typed IR, a parser, a printer, and the folders that XLA dumps."""
 
-from hlo import attributes
+from hlo import attributes, opcodes
 from hlo.attributes import (
     WindowDim,
     backend_config,
@@ -17,7 +17,7 @@ from hlo.errors import DumpError, HloError, ParseError
 from hlo.ir import Computation, Instruction, Module, Operation
 from hlo.parser import Parser, parse
 from hlo.printer import instruction_lines, instruction_text, to_text
-from hlo.shapes import Shape, parse_shape
+from hlo.shapes import Shape, array_type, parse_shape
 from hlo.source import Frame, Source
 from hlo.walking import leaves, shaped_like, split_operand
 
@@ -36,6 +36,7 @@ __all__ = [
     "Source",
     "Stage",
     "WindowDim",
+    "array_type",
     "attributes",
     "backend_config",
     "convolution_labels",
@@ -44,6 +45,7 @@ __all__ = [
     "instruction_text",
     "ints",
     "leaves",
+    "opcodes",
     "open_dump",
     "padding",
     "parse",

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -39,6 +39,11 @@ class Shape:
     def is_tuple(self) -> bool:
         return self.dtype == "tuple"
 
+    @property
+    def array_type(self) -> str:
+        """Of an array: `f32[2,3]`, without the layout."""
+        return array_type(self.dtype, self.dims)
+
     def leaves(self) -> tuple["Shape", ...]:
         """The shapes in it that are not tuples, depth first."""
         if not self.is_tuple:
@@ -56,6 +61,11 @@ class Shape:
 
 
 _SHAPES: WeakValueDictionary[str, Shape] = WeakValueDictionary()
+
+
+def array_type(dtype: str, dims: Iterable[int]) -> str:
+    """`f32[2,3]` for `("f32", (2, 3))`."""
+    return f"{dtype}[{','.join(map(str, dims))}]"
 
 
 def parse_shape(text: str) -> Shape:

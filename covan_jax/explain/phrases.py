@@ -33,7 +33,7 @@ def fate(equation: Equation) -> str:
 
 def type_of(instruction: Instruction) -> str:
     leaves = hlo.parse_shape(instruction.shape).leaves()
-    return listed([f"{leaf.dtype}[{','.join(map(str, leaf.dims))}]" for leaf in leaves], 3)
+    return listed([leaf.array_type for leaf in leaves], 3)
 
 
 def lines_of(record: Record, equations: Iterable[int]) -> list[str]:

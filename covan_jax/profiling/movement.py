@@ -12,6 +12,7 @@ from covan_jax.profiling.figures import more_rows
 from covan_jax.profiling.sites import Sites
 from covan_jax.record.record import Line
 from covan_jax.terminal import duration
+from hlo import opcodes
 
 
 class Movement(NamedTuple):
@@ -46,7 +47,7 @@ def movements(sites: Sites, counts: Mapping[int, int] | None = None) -> list[Mov
                 tables.program.name,
                 number,
                 instruction.id,
-                tables.instructions[sites.root(number)].opcode.removesuffix("-start"),
+                opcodes.without_phase(tables.instructions[sites.root(number)].opcode),
                 size,
                 (counts or {}).get(number) if executions is None else executions,
                 tuple(sorted({sites.site(equation).line for equation in payers.equations})),
@@ -59,7 +60,7 @@ def movements(sites: Sites, counts: Mapping[int, int] | None = None) -> list[Mov
 def _copies(sites: Sites) -> Iterator[tuple[int, int]]:
     for number in sites.record.kernels:
         kernel, root = sites.instructions[number], sites.instructions[sites.root(number)]
-        if root.opcode in ("copy", "copy-start", "transpose") and sites.payers(number).overhead:
+        if root.opcode in opcodes.COPIES and sites.payers(number).overhead:
             shape = hlo.parse_shape(kernel.shape)
             result = shape.leaves()[0] if kernel.opcode == "copy-start" else shape
             if result.size > 1:  # every loop copies its counter

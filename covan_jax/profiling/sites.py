@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from covan_jax.record.record import Line, Record
 from covan_jax.record.tables import Direction, Frame
+from hlo import opcodes
 
-_COPIES = ("copy", "copy-start", "copy-done", "transpose")
 _TRANSFORM = re.compile(r"\b(?:jvp|transpose|vmap)\(([^()]*)\)")
 _STRUCTURE = re.compile(
     r"p?jit\(.*|while|body|cond|branch_\d+_fun|closed_call|checkpoint|rematted_computation|"
@@ -85,7 +85,7 @@ class Sites:
 
     def root(self, number: int, index: tuple[int, ...] = ()) -> int:
         """The instruction that computes a result of a fusion or a call."""
-        while self.instructions[number].opcode in ("fusion", "call") and number in self.inside:
+        while self.instructions[number].opcode in opcodes.CALLS and number in self.inside:
             number = self.inside[number][-1]
             while True:
                 last = self.instructions[number]
@@ -104,7 +104,7 @@ class Sites:
         borrowed = () if own else self._borrowed[number]
         unexplained = bool(borrowed) and (
             instruction.role == "collective"
-            or self.instructions[self.root(number)].opcode in _COPIES
+            or opcodes.without_phase(self.instructions[self.root(number)].opcode) in opcodes.COPIES
         )
         return Payers(own or borrowed, instruction.added or unexplained, not own)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from covan_jax.errors import CovanError
 from covan_jax.record.tables import Frame, Instruction, Tables
+from hlo import opcodes
 
 _LINE = re.compile(r"(.+):(\d{1,9})")
 
@@ -193,7 +194,6 @@ class Record:
 
 
 def _runs(instruction: Instruction) -> bool:
-    idle = (
-        instruction.role in ("plumbing", "applied", "control") or instruction.opcode == "constant"
-    )
-    return not idle and not instruction.opcode.endswith(("-done", "-update"))
+    if instruction.role in ("plumbing", "applied", "control"):
+        return False
+    return instruction.opcode != "constant" and not opcodes.is_continuation(instruction.opcode)

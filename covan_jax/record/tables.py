@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from covan_jax.modes import Modes
+
 Fate = Literal["computed", "merged", "rewritten", "folded", "no-op", "dead", "unknown"]
 Evidence = Literal["bisimilar", "checked", "inferred"]
 Direction = Literal["forward", "backward", "recompute"]
@@ -19,9 +21,6 @@ Role = Literal[
 branch or a call, `plumbing` does nothing at run time (parameters, tuples), and `applied` is part
 of a scalar function such as a reducer.
 """
-
-Modes = tuple[tuple[int, int], ...]
-"""An index map as (size, stride) digits of a row-major position, most significant first."""
 
 
 class Frame(Struct, frozen=True, array_like=True):

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import hlo
-from covan_jax.engine.graph.actions import result_shape
-from covan_jax.regression.sides import REARRANGING, Side, runs
+from covan_jax.regression.sides import Side, runs
+from hlo import opcodes
 
 _LIBRARY_FUSION = re.compile(r'"kind":\s*"(__\w+)"')
-_COPYING = frozenset({"copy", "copy-start", "transpose"})
-_IDLE = frozenset({"bitcast", "fusion", "parameter", "reshape", "tuple"})
+_IDLE = opcodes.PLUMBING | {"fusion", "reshape"}
 
 
 class Cost(NamedTuple):
@@ -22,7 +21,11 @@ class Cost(NamedTuple):
 
 def type_name(shape: hlo.Shape) -> str:
     leaves = shape.leaves()
-    return ", ".join(f"{it.dtype}[{','.join(map(str, it.dims))}]" for it in leaves[:2])
+    return ", ".join(leaf.array_type for leaf in leaves[:2])
+
+
+def _result_shape(instruction: hlo.Instruction) -> hlo.Shape:
+    return opcodes.result_shape(instruction.opcode, instruction.shape)
 
 
 def total(side: Side, costs: Iterator[Cost]) -> int:
@@ -30,22 +33,22 @@ def total(side: Side, costs: Iterator[Cost]) -> int:
 
 
 def _is_copy(side: Side, kernel: int) -> bool:
-    opcodes = {side.instructions[it].opcode for it in side.record.members[kernel]} - _IDLE
-    return bool(opcodes) and opcodes <= _COPYING
+    working = {side.instructions[it].opcode for it in side.record.members[kernel]} - _IDLE
+    return bool(working) and working <= opcodes.COPIES
 
 
 def copies(side: Side) -> Iterator[Cost]:
     """The kernels that only copy or transpose."""
     for kernel in side.record.kernels:
         if _is_copy(side, kernel):
-            shape = result_shape(side.parsed(kernel))
+            shape = _result_shape(side.parsed(kernel))
             yield Cost(kernel, type_name(shape), shape.bytes, side.charged(kernel))
 
 
 def collectives(side: Side) -> Iterator[Cost]:
     for collective in side.tables.collectives:
         number = collective.instruction
-        opcode = side.instructions[number].opcode.removesuffix("-start")
+        opcode = opcodes.without_phase(side.instructions[number].opcode)
         yield Cost(number, opcode, collective.bytes, side.charged(number))
 
 
@@ -55,12 +58,12 @@ def tensors(side: Side) -> Iterator[Cost]:
         if side.instructions[kernel].role != "collective" and not _is_copy(side, kernel):
             for result in side.results(kernel):
                 made = side.producer(result)
-                it, shape = side.instructions[made], result_shape(side.parsed(result))
+                it, shape = side.instructions[made], _result_shape(side.parsed(result))
                 if it.opcode == "dynamic-update-slice":  # in place
                     shape = side.parsed(it.operands[1]).shape
                 elif it.opcode == "custom-call":  # without its workspace
                     shape = next(iter(shape.leaves()), shape)
-                moved = it.opcode in REARRANGING or not it.equations
+                moved = it.opcode in opcodes.REARRANGING or not it.equations
                 equations = side.charged(kernel) if moved else it.equations
                 yield Cost(made, type_name(shape), shape.bytes, equations)
 
@@ -75,5 +78,5 @@ def library_calls(side: Side) -> Iterator[Cost]:
         else:
             continue
         members = [side.instructions[member] for member in side.record.members[kernel]]
-        heavy = [m for m in members if m.opcode in ("dot", "convolution", "reduce")] or members
+        heavy = [m for m in members if m.opcode in opcodes.ACCUMULATING] or members
         yield Cost(kernel, name.lstrip("_"), it.shape.bytes, heavy[0].equations)

@@ -12,10 +12,10 @@ from covan_jax.record.tables import Event
 from covan_jax.regression.findings import Finding, PassChange, Rows
 from covan_jax.regression.sides import Pair, Place, Side
 from covan_jax.terminal import listed
+from hlo import opcodes
 
 _INSTRUCTION = re.compile(r" = (.*?) ([\w-]+)\(")
 _LAYOUT = re.compile(r"\{[^}]*\}")
-_ARRANGING = {"bitcast", "broadcast", "constant", "reshape"}
 # Passes that deal with what others leave, and so fire or not as a consequence.
 _TIDYING = re.compile(r"dce|decomposer|tuple-simplifier|wrapper")
 _VERBS = {
@@ -253,7 +253,7 @@ def _by_place(
             else:
                 deeds.update({(verb, side.tables.equations[it].primitive) for it in here})
             if event.kind == "rewritten" and here:
-                had = {op for _, op in _outline(event.before)} | _ARRANGING
+                had = {op for _, op in _outline(event.before)} | opcodes.INCIDENTAL
                 made = _outline(event.after)
                 deeds.update(("makes", f"{op} {shape}") for shape, op in made if op not in had)
     return found

@@ -8,10 +8,10 @@ from covan_jax.regression.findings import Finding, Level, Rows
 from covan_jax.regression.identity import Terms
 from covan_jax.regression.sides import Pair, Place, Side
 from covan_jax.terminal import listed
+from hlo import opcodes
 
 _JAXPR_NAMES = re.compile(r"name=\S+|\blet \w+ =|jaxpr=\w+|#.*|\s+")
 _STABLEHLO_NAMES = re.compile(r'@[\w.<>"]+|jax\.(?:result|arg)_info = "[^"]*"')
-_ARRANGING = frozenset({"broadcast", "constant", "get-tuple-element", "reshape", "tuple"})
 
 
 def first_difference(pair: Pair) -> Level | None:
@@ -89,7 +89,9 @@ def _by_place(side: Side, origins: Iterable[int]) -> dict[Place | None, list[int
 
 def _unpaired(pair: Pair, side: Side, used: set[int]) -> dict[Place | None, list[int]]:
     alone = (origin for origin in used if side.site_of[origin] not in pair.shared)
-    return _by_place(side, {it for it in alone if side.tables.origins[it].opcode not in _ARRANGING})
+    return _by_place(
+        side, {it for it in alone if side.tables.origins[it].opcode not in opcodes.INCIDENTAL}
+    )
 
 
 def _retyped(pair: Pair) -> dict[Place | None, dict[int, str]]:
@@ -98,6 +100,10 @@ def _retyped(pair: Pair) -> dict[Place | None, dict[int, str]]:
     for origin, partners in pair.relation.partners.items():
         was, now = pair.old.tables.origins[partners[0]], pair.new.tables.origins[origin]
         forms = [f"{it.opcode} {it.shape.partition('{')[0]}" for it in (was, now)]
-        if forms[0] != forms[1] and now.opcode not in _ARRANGING and now.equation is not None:
+        if (
+            forms[0] != forms[1]
+            and now.opcode not in opcodes.INCIDENTAL
+            and now.equation is not None
+        ):
             found[pair.new.places[now.equation]][origin] = f"{forms[1]} in place of {forms[0]}"
     return found

@@ -13,6 +13,7 @@ import hlo
 from covan_jax.record.record import Line, Record
 from covan_jax.record.tables import Instruction
 from covan_jax.regression.correspondence import correspond
+from hlo import opcodes
 
 
 class Place(NamedTuple):
@@ -102,7 +103,10 @@ class Side:
     def producer(self, instruction: int) -> int:
         """The nearest instruction in its kernel that does more than rearrange one tensor."""
         it = self.instructions[instruction]
-        while it.opcode in REARRANGING and self.instructions[it.operands[0]].kernel == it.kernel:
+        while (
+            it.opcode in opcodes.REARRANGING
+            and self.instructions[it.operands[0]].kernel == it.kernel
+        ):
             if self.instructions[it.operands[0]].opcode == "parameter":
                 break
             instruction = it.operands[0]
@@ -114,9 +118,6 @@ class Side:
         while parent is not None and self.instructions[parent].opcode != "while":
             parent = self.instructions[parent].parent
         return parent is not None
-
-
-REARRANGING = frozenset({"bitcast", "broadcast", "convert", "copy", "reshape", "transpose"})
 
 
 def runs(instruction: Instruction) -> int:
@@ -148,7 +149,7 @@ class Pair:
         pairs = {
             (self.old.equation_of[partners[0]], self.new.equation_of[origin])
             for origin, partners in self.relation.partners.items()
-            if origins[origin].opcode not in ("constant", "broadcast")
+            if origins[origin].opcode not in opcodes.FILLS
         }
         return sorted((old, new) for old, new in pairs if old is not None and new is not None)
 

@@ -14,14 +14,12 @@ from covan_jax.modes import Modes, Positions
 from covan_jax.record.record import Record
 from covan_jax.record.tables import Link
 from covan_jax.taps.selection import controls_around
+from hlo import opcodes
 from hlo.semantics import epsilon
 
 _PICK = "get-tuple-element"
-_CONTROLS = ("conditional", "while")
-_SILENT = frozenset(
-    {"bitcast", "broadcast", "convert", "copy", "parameter", "reshape", "transpose"}
-)
-_PLUMBING = frozenset({"call", "conditional", "constant", "parameter", "tuple", "while"})
+_SILENT = opcodes.REARRANGING | {"parameter"}
+_NO_RESULT_OF_AN_EQUATION = opcodes.CONTROL_FLOW | {"call", "constant", "parameter", "tuple"}
 # The export merges equal ones, so one of these can outlive its equation and look like its result.
 _PREPARED_BY = {
     "broadcast": {"broadcast_in_dim", "iota"},
@@ -82,7 +80,7 @@ class Holders:
             for part in parts
             if part not in consumed
             and (equation not in self.record.containers or origins[part].opcode == _PICK)
-            and wanted in (None, _type(hlo.parse_shape(origins[part].shape)))
+            and wanted in (None, hlo.parse_shape(origins[part].shape).array_type)
             and row.primitive in _PREPARED_BY.get(origins[part].opcode, (row.primitive,))
             and self._innermost_control[origins[part].id] in outer
         ]
@@ -121,14 +119,14 @@ class Holders:
         instructions, found = self.tables.instructions, []
         while (parent := instructions[instruction].parent) is not None:
             instruction = parent
-            if instructions[parent].opcode in _CONTROLS:
+            if instructions[parent].opcode in opcodes.CONTROL_FLOW:
                 found.append(parent)
         return found[::-1]
 
     def continues(self, control: int, equation: int) -> bool:
         """Whether a final loop or branch is the one that an equation was lowered to."""
         origins = map(self.tables.origins.__getitem__, self.tables.instructions[control].origins)
-        return any(it.opcode in _CONTROLS and it.equation == equation for it in origins)
+        return any(it.opcode in opcodes.CONTROL_FLOW and it.equation == equation for it in origins)
 
     def gap(self, instruction: int) -> float:
         """The epsilon of the coarsest type that its elements went through since they were made."""
@@ -170,7 +168,9 @@ class Holders:
         parts = defaultdict(list)
         for number, origin in enumerate(self.tables.origins):
             passed_on = origin.opcode == _PICK and origin.fate is None
-            if origin.opcode not in _PLUMBING and (number in self.links or not passed_on):
+            if origin.opcode not in _NO_RESULT_OF_AN_EQUATION and (
+                number in self.links or not passed_on
+            ):
                 parts[origin.equation].append(number)
         return dict(parts)
 
@@ -195,10 +195,6 @@ class Holders:
 def _gap(shape: str) -> float:
     dtypes = (leaf.dtype for leaf in hlo.parse_shape(shape).leaves())
     return max((epsilon(dtype) for dtype in dtypes if dtype[0] in "fbc"), default=0.0)
-
-
-def _type(shape: hlo.Shape) -> str:
-    return f"{shape.dtype}[{','.join(map(str, shape.dims))}]"
 
 
 def _hlo_type(written: str) -> str:

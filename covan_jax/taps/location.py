@@ -106,8 +106,7 @@ def _held_row(tensor: Tensor, devices: int) -> tuple[object, ...]:
         tensor.direction,
         best.id + f" and {len(others)} more" * bool(others),
         best.kernel if best.stored else f"inside {best.kernel}",
-        f"{best.dtype}{list(best.dims)}{best.layout}".replace(" ", "")
-        + f" {best.sharding}" * (devices > 1),
+        hlo.array_type(best.dtype, best.dims) + best.layout + f" {best.sharding}" * (devices > 1),
         best.arrangement,
     )
 

@@ -13,14 +13,11 @@ from itertools import count
 from typing import NamedTuple
 
 import hlo
-from hlo import Computation, Instruction, Module, Shape
+from hlo import Computation, Instruction, Module, Shape, opcodes
 from hlo.semantics.builder import array
 
 _ALIASED = re.compile(r": \((\d+),")
 _COUNTER = array("s32", ())
-# A loop kernel would compute these again for every element that reads them.
-_HEAVY = frozenset({"convolution", "dot", "reduce", "reduce-window"})
-_OWN_KERNEL = frozenset({"convolution", "dot"})
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ class Outline:
     def can_probe(self, name: str, leaf: int = 0) -> bool:
         it, kernel = self.instructions[name], self.kernel(name)
         shape = it.shape.leaves()[leaf]
-        if not shape.size or "E(" in shape.layout or it.opcode.endswith(("-start", "-update")):
+        if not shape.size or "E(" in shape.layout or opcodes.is_in_flight(it.opcode):
             return False
         if kernel is not it and it.shape.is_tuple:
             return False
@@ -75,7 +72,7 @@ class Outline:
         home = self.homes[inner.name].name
         if caller.opcode == "while" and home == caller.called[0]:
             return False
-        runs = caller.opcode in ("call", "conditional", "while") and bool(caller.operands)
+        runs = caller.opcode in opcodes.CONTROL_FLOW | {"call"} and bool(caller.operands)
         return runs and self._uses[home] == 1
 
     def outputs(self, probe: Probe) -> tuple[Shape, ...]:
@@ -315,7 +312,7 @@ class _Clones:
     def of(self, name: str) -> _Node:
         if name not in self.made:
             it = self.instructions[name]
-            alone = it.opcode in _OWN_KERNEL and not self.is_loop
+            alone = it.opcode in opcodes.CONTRACTIONS and not self.is_loop
             self.made[name] = self._alone(it) if alone else self._fused(it)
         return self.made[name]
 
@@ -329,7 +326,9 @@ class _Clones:
         members, inputs, pending = {root.name}, {}, [root]
         while pending:
             for it in map(self.instructions.__getitem__, pending.pop().operands):
-                if it.opcode == "parameter" or (it.opcode in _HEAVY and not self.is_loop):
+                # A loop kernel would compute it again for every element that reads it.
+                is_heavy = it.opcode in opcodes.ACCUMULATING and not self.is_loop
+                if it.opcode == "parameter" or is_heavy:
                     inputs[it.name] = self.of(it.name)
                 elif it.name not in members:
                     members.add(it.name)

@@ -11,7 +11,7 @@ import numpy as np
 import hlo
 from covan_jax.modes import Positions
 from covan_jax.verification.reference import Tensor
-from hlo import Instruction, Module, Shape, leaves, semantics
+from hlo import Instruction, Module, Shape, leaves, opcodes, semantics
 from hlo.semantics import Bound, Rounding, Unsupported, Value
 from hlo.semantics.control import zeros
 from hlo.semantics.interpreter import Compute
@@ -20,9 +20,7 @@ from hlo.semantics.values import Array
 SAMPLED_ELEMENTS = 1024  # of an intermediate tensor. Outputs and kernels are compared in full.
 SAMPLED_EXECUTIONS = 8  # of an instruction in a loop
 
-_STRUCTURAL = frozenset(
-    {"call", "conditional", "copy", "fusion", "get-tuple-element", "opt-barrier", "tuple", "while"}
-)
+_STRUCTURAL = opcodes.CALLS | opcodes.CONTROL_FLOW | opcodes.TUPLES | {"copy", "opt-barrier"}
 # TensorFloat-32 and bfloat16, to which these cut the operands of a float32 product by default.
 _PRODUCT_EPSILON = {"cuda": 2.0**-10, "rocm": 2.0**-10, "tpu": 2.0**-7}
 _ELEMENTS_PER_STEP = 10_000  # take about as long as starting on an instruction

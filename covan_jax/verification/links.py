@@ -13,7 +13,7 @@ from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, sa
 from covan_jax.verification.reference import Difference
 from covan_jax.verification.stages import Baseline
 from covan_jax.verification.verdict import Finding, Tally
-from hlo import leaves
+from hlo import leaves, opcodes
 from hlo.semantics import ELEMENTWISE, Value
 from hlo.semantics.values import Array
 
@@ -113,11 +113,7 @@ class FirstNonFinite:
         if self._found or not isinstance(x, np.ndarray) or x.dtype.kind not in "fc":
             return
         number = self.record.instruction_numbers.get(name)
-        if (
-            number is None
-            or not operands
-            or it.opcode in ("call", "conditional", "fusion", "while")
-        ):
+        if number is None or not operands or it.opcode in opcodes.NESTING:
             return
         role = self.record.tables.instructions[number].role
         if (role != "compute" and it.opcode != "convert") or np.isfinite(x).all():

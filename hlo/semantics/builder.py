@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from hlo.ir import Module
 from hlo.parser import parse
-from hlo.shapes import Shape, parse_shape
+from hlo.shapes import Shape, array_type, parse_shape
 
 
 class Node(NamedTuple):
@@ -18,7 +18,7 @@ def braces(numbers: Iterable[object]) -> str:
 
 
 def array(dtype: str, dims: Iterable[int]) -> Shape:
-    return parse_shape(f"{dtype}[{','.join(map(str, dims))}]")
+    return parse_shape(array_type(dtype, dims))
 
 
 class Builder:

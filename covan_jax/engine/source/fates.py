@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from covan_jax.capture.schema import ARGUMENT, Capture, Value
 from covan_jax.engine.source.sites import Placed, Site, producers
 from covan_jax.record.tables import Equation, Fate
+from hlo import opcodes
 
 Tensor = tuple[int, int]
 
@@ -17,7 +18,7 @@ _CONSTANT = -2  # beside equations and ARGUMENT, what can feed an instruction
 _RANKED: tuple[Fate, ...] = ("no-op", "merged", "rewritten", "folded", "unknown", "dead")
 _LOOPS = {"scan", "while"}
 _WRITES = {"addupdate", "swap"}  # to a `Ref`, whose reads the data flow does not show
-_BOUNDARIES = {"conditional", "custom-call", "while"}
+_BOUNDARIES = opcodes.CONTROL_FLOW | {"custom-call"}
 # One of these alone changes a tensor though not its type, so its consumer took its work over.
 _INVOLUTIONS = {"conj", "neg", "not", "rev", "transpose"}
 
@@ -104,7 +105,7 @@ class _Fates:
         return [
             body
             for site, instruction in self._made.get(index, ())
-            if instruction.opcode in ("while", "conditional")
+            if instruction.opcode in opcodes.CONTROL_FLOW
             for body in site.callees[instruction.name]
         ]
 

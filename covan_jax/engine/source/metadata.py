@@ -10,11 +10,9 @@ from covan_jax.engine.source.op_names import OpName, Stacks, parse_op_name
 from covan_jax.engine.source.paths import Paths
 from covan_jax.engine.source.sites import Site, producers, unfold
 from covan_jax.record.tables import Equation, Program
+from hlo import opcodes
 
 _MAX_SOURCE_BYTES = 2**22
-_RUNS_EQUATIONS = {"call", "conditional", "fusion", "while", "async-start", "call-start"}
-# An equation may lower to several of these, but otherwise to no two of its last opcode.
-_HELPERS = {"broadcast", "constant", "reshape", "tuple"}
 _REPEATING = {"integer_pow"}
 _JAX_TYPES = {"pred": "bool"} | {f"s{bits}": f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)}
 
@@ -83,7 +81,7 @@ class _Reader:
         self, site: Site, instruction: hlo.Instruction, number: int | None, call: int | None
     ) -> None:
         for callee in site.callees[instruction.name]:
-            if instruction.opcode in _RUNS_EQUATIONS:
+            if instruction.opcode in opcodes.NESTING:
                 self.read(callee, number, number if instruction.opcode == "call" else call)
             else:
                 for part in callee.walk():
@@ -120,7 +118,9 @@ class _Reader:
                 last = instruction if primitive else None
                 user, *others = users.get(instruction.name) or (None,)
                 if user and not others and user.metadata == instruction.metadata:
-                    if opcode != user.opcode or opcode in _HELPERS or primitive in _REPEATING:
+                    # Most equations lower to no two instructions of their last opcode.
+                    repeats = opcode in opcodes.INCIDENTAL or primitive in _REPEATING
+                    if opcode != user.opcode or repeats:
                         last = user
                 elif primitive == "split":
                     key = instruction.metadata, instruction.operands
@@ -143,7 +143,7 @@ class _Reader:
         if frame is None and around is not None:
             frame = self.equations[around].frame
         results = tuple(
-            f"{_JAX_TYPES.get(leaf.dtype, leaf.dtype)}[{','.join(map(str, leaf.dims))}]"
+            hlo.array_type(_JAX_TYPES.get(leaf.dtype, leaf.dtype), leaf.dims)
             for leaf in last.shape.leaves()
         )
         self.equations.append(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import hlo
 from covan_jax.profiling.sites import Sites
+from hlo import opcodes
 from hlo.semantics.library import library_body
 
 
@@ -40,17 +41,13 @@ Shapes = Sequence[hlo.Shape]
 
 # Operations for each element of the result. Any other opcode takes one.
 _PER_ELEMENT = {
-    **dict.fromkeys(("bitcast", "broadcast", "constant", "iota", "parameter", "reshape"), 0),
-    **dict.fromkeys(("get-tuple-element", "tuple"), 0),
+    **dict.fromkeys(opcodes.INCIDENTAL | {"iota", "parameter"}, 0),
     **dict.fromkeys(("divide", "remainder", "rsqrt", "sqrt"), 4),
     **dict.fromkeys(("exponential", "exponential-minus-one", "log", "log-plus-one"), 16),
     **dict.fromkeys(("erf", "logistic", "tanh"), 16),
     **dict.fromkeys(("acos", "acosh", "asin", "asinh", "atan2", "atanh", "cbrt", "cosh"), 40),
     **dict.fromkeys(("cosine", "power", "sine", "sinh", "tan"), 40),
 }
-_VIEWS = ("bitcast", "get-tuple-element", "parameter", "tuple")
-_READS_PART = ("dynamic-slice", "gather", "slice")
-_UPDATES = {"dynamic-update-slice": 1, "scatter": -1}  # which operand is written in place
 
 
 def _products(count: float, operands: Shapes) -> Cost:
@@ -139,14 +136,14 @@ class Costs:
         for number in members:
             it, sources = self.parsed(number), self.instructions[number].operands
             operands = [self.parsed(operand).shape for operand in sources]
-            update = _UPDATES.get(it.opcode) if len(operands) > 1 else None
+            update = opcodes.UPDATE_OPERAND.get(it.opcode) if len(operands) > 1 else None
             written = it.shape if update is None else operands[update]
             moved = written.bytes if number in roots else 0
             for position, (operand, shape) in enumerate(zip(sources, operands)):
                 source = self._in_memory(operand, kernel)
                 if source is None or source in read or (update is not None and position == 0):
                     continue
-                if it.opcode in _READS_PART:
+                if it.opcode in opcodes.PARTIAL_READS:
                     moved += min(shape.bytes, it.shape.bytes)
                 else:
                     moved += shape.bytes
@@ -157,7 +154,7 @@ class Costs:
     def _in_memory(self, number: int, kernel: int) -> int | None:
         """The instruction outside the kernel that an operand is a view of, if any."""
         while (it := self.instructions[number]).kernel == kernel:
-            if it.opcode not in _VIEWS or not it.operands:
+            if it.opcode not in opcodes.PLUMBING or not it.operands:
                 return None
             number = it.operands[0]
         return number

@@ -21,6 +21,7 @@ from covan_jax.profiling.timing.splitting import Splitter
 from covan_jax.profiling.traces.events import Executable, Operation, Trace
 from covan_jax.profiling.traces.files import read_trace
 from covan_jax.record.record import Record
+from hlo import opcodes
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -234,7 +235,8 @@ class _Reader:
         for kernel in kernels:
             for number in kernel.instructions:
                 it = self.splitter.instructions[number]
-                started = it.operands[0] if it.opcode.endswith("-done") and it.operands else number
+                continues = opcodes.is_continuation(it.opcode) and it.operands
+                started = it.operands[0] if continues else number
                 seconds[started] += kernel.seconds / len(kernel.instructions)
         return [
             it._replace(program=self.program.name, seconds=seconds.get(it.instruction))

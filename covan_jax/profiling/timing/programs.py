@@ -15,12 +15,12 @@ from covan_jax.profiling.traces.embedded import module_text
 from covan_jax.profiling.traces.events import Operation
 from covan_jax.provenance import analyze
 from covan_jax.record.record import Record
+from hlo import opcodes
 
 _COMMAND_BUFFER = re.compile(r"command_buffer[\w.]*")
 _REUSED = re.compile(r'deduplicated_name="([^"]+)"')
 _ARRAY = re.compile(r"\w+\[[\d,]*\]")
 _HEADER = re.compile(r"HloModule ([^\s,]+)")
-_ASYNC = ("-start", "-update", "-done")
 _PUNCTUATION = re.compile(r"[^A-Za-z0-9]")
 # By a part of the name of a library's kernel.
 _LIBRARY_KINDS = {"nccl": "collective", "memcpy": "copy", "copybuffer": "copy", "": "custom-call"}
@@ -59,7 +59,7 @@ def record_from_text(text: str, name: str) -> Record:
 def _outline(module: hlo.Module) -> Outline:
     """XLA's text has a short form for asynchronous pairs and tuple elements. Its proto has none."""
     every = {it.name: it for c in module.computations for it in c.instructions}
-    wrapped = {name for it in every.values() if it.opcode.endswith(_ASYNC) for name in it.called}
+    wrapped = {name for it in every.values() if opcodes.is_async(it.opcode) for name in it.called}
     return {
         it.name: (
             it.opcode,
@@ -69,7 +69,7 @@ def _outline(module: hlo.Module) -> Outline:
         for computation in module.computations
         if computation.name not in wrapped
         for it in computation.instructions
-        if not it.opcode.endswith((*_ASYNC, "get-tuple-element"))
+        if not opcodes.is_async(it.opcode) and it.opcode != "get-tuple-element"
     }
 
 

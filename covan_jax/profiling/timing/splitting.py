@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from covan_jax.profiling.sites import Site, Sites
 from covan_jax.profiling.timing.costs import Costs, Machine
+from hlo import opcodes
 
 # When one instruction stands for several equations, as a matrix product with its bias does.
 _PRIMITIVE_WEIGHTS = {
@@ -34,7 +35,7 @@ class Splitter:
     def kernels_within(self, number: int, timed: Collection[int]) -> list[int]:
         """What an event's own time is spent on: a small loop runs as one event."""
         instruction = self.instructions[number]
-        if instruction.opcode.endswith(("-done", "-update")) and instruction.operands:
+        if opcodes.is_continuation(instruction.opcode) and instruction.operands:
             return self.kernels_within(instruction.operands[0], ())
         if instruction.role != "control":
             return [number]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import hlo
 from covan_jax.profiling.traces.schema import HloProto
 
 _TYPES = dict(
@@ -71,7 +72,7 @@ def _shape(shape: Any) -> str:
     if dtype == "tuple":
         return f"({', '.join(map(_shape, shape.tuple_shapes))})"
     order = shape.layout.minor_to_major
-    return f"{dtype}[{','.join(map(str, shape.dimensions))}]{_braced(order) if order else ''}"
+    return hlo.array_type(dtype, shape.dimensions) + (_braced(order) if order else "")
 
 
 def _fields(message: Any) -> Attributes:

@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+import hlo
+
 Array = NDArray[Any]
 
 _REACH = 32  # how many times further than a nudge of the inputs rounding may move an output
@@ -77,7 +79,7 @@ def _widened(array: Array) -> Array:
 
 
 def _type(array: Array) -> str:
-    return f"{array.dtype.name}[{','.join(map(str, array.shape))}]"
+    return hlo.array_type(array.dtype.name, array.shape)
 
 
 def _example(old: Array, new: Array, differing: Array, badness: Array) -> str:
