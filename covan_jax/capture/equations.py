@@ -1,6 +1,6 @@
 """List a jaxpr's equations in program order, each sub-jaxpr once for every call site."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from . import internals
@@ -22,18 +22,6 @@ _CALLS = {
     "jit",
 }
 _RENAMED = {"pjit": "jit", "remat2": "checkpoint", "custom_vjp_call_jaxpr": "custom_vjp_call"}
-
-# Which of the equation's operands a body receives, where they are not simply the last ones.
-_RECEIVED: dict[str, Callable[[dict[str, Any], int], Sequence[int]]] = {
-    "cond_jaxpr": lambda params, count: [
-        *range(params["cond_nconsts"]),
-        *range(params["cond_nconsts"] + params["body_nconsts"], count),
-    ],
-    "jaxprs": lambda params, count: [
-        *range(sum(params["const_lengths"][:2]), sum(params["const_lengths"][:3])),
-        *range(sum(params["const_lengths"]), count),
-    ],
-}
 
 
 class Unfolded:
@@ -70,8 +58,7 @@ class Unfolded:
                 if row.call:
                     results = self._unfold(body, row.operands, index)
                     continue
-                count = len(equation.invars)
-                taken = _RECEIVED[key](equation.params, count) if key in _RECEIVED else range(count)
+                taken = _received_operands(equation, key)
                 inner = map(internals.type_name, reversed(internals.opened(body).invars))
                 row.received.update(zip(reversed(taken), inner))
                 row.returned.append(self._unfold(body, [(index, ~k) for k in taken], index))
@@ -112,6 +99,18 @@ class Unfolded:
                 self.equations[index].used = True
             for _, body in bodies(equation):
                 self._find_used(body, parent if index is None else index)
+
+
+def _received_operands(equation: Any, key: str) -> Sequence[int]:
+    """The operands that the body in parameter `key` may receive. It takes the last of them."""
+    params, count = equation.params, len(equation.invars)
+    if equation.primitive.name == "while" and key == "cond_jaxpr":
+        first_carry = params["cond_nconsts"] + params["body_nconsts"]
+        return [*range(params["cond_nconsts"]), *range(first_carry, count)]
+    if equation.primitive.name == "custom_linear_solve":
+        lengths = params["const_lengths"]
+        return [*range(sum(lengths[:2]), sum(lengths[:3])), *range(sum(lengths), count)]
+    return range(count)
 
 
 def check_size(jaxpr: Jaxpr) -> None:

@@ -21,13 +21,22 @@ _OPAQUE = re.compile(
 
 
 def bodies(equation: Any) -> Iterator[tuple[str, Jaxpr]]:
-    """The jaxprs that an equation runs, each with the name of its parameter."""
+    """The jaxprs that an equation runs, each with the name of its parameter.
+
+    A jaxpr that sits among other things, as in a flattened pytree, is data for the primitive's
+    lowering rule. Nothing says how that runs it, so its work counts as the equation's own.
+    """
+    if _OPAQUE.fullmatch(equation.primitive.name):
+        return
+    if equation.primitive.name == "custom_linear_solve":  # its other jaxprs serve differentiation
+        yield "jaxprs", equation.params["jaxprs"].solve
+        return
     for key, value in equation.params.items():
-        if key == "jaxprs" and hasattr(value, "solve"):  # the others serve differentiation
-            value = value.solve
-        for item in value if type(value) in (tuple, list) else (value,):
-            if internals.is_jaxpr(item) and not _OPAQUE.fullmatch(equation.primitive.name):
-                yield key, item
+        if internals.is_jaxpr(value):
+            yield key, value
+        elif type(value) in (tuple, list) and all(map(internals.is_jaxpr, value)):
+            for branch in value:
+                yield key, branch
 
 
 def mark_of(equation: Any) -> int | None:
@@ -69,14 +78,14 @@ class Marked:
 
     def _params(self, equation: Any) -> dict[str, Any]:
         params = dict(equation.params)
-        for key, body in bodies(equation):
-            if internals.is_jaxpr(params[key]):
-                params[key] = self._share(body)
-            elif hasattr(params[key], "solve"):
-                params[key] = params[key]._replace(solve=self._share(body))
-            elif params[key] is equation.params[key]:
-                # Two branches may be one jaxpr, and must be told apart.
-                params[key] = tuple(map(self._copy, params[key]))
+        for key in dict(bodies(equation)):
+            value = params[key]
+            if internals.is_jaxpr(value):
+                params[key] = self._share(value)
+            elif equation.primitive.name == "custom_linear_solve":
+                params[key] = value._replace(solve=self._share(value.solve))
+            else:  # two branches may be one jaxpr, and must be told apart
+                params[key] = type(value)(map(self._copy, value))
         return params
 
     def _share(self, jaxpr: Jaxpr) -> Jaxpr:
