@@ -12,6 +12,7 @@ from hlo.attributes import (
     string,
     window,
 )
+from hlo.buffers import allocated_bytes
 from hlo.dump import Dump, Stage, find_dumps, open_dump, read_text
 from hlo.errors import DumpError, HloError, ParseError
 from hlo.ir import Computation, Instruction, Module, Operation
@@ -19,14 +20,26 @@ from hlo.parser import Parser, parse
 from hlo.printer import instruction_lines, instruction_text, to_text
 from hlo.shapes import Shape, array_type, parse_shape
 from hlo.source import Frame, Source
-from hlo.walking import leaves, shaped_like, split_operand
+from hlo.walking import (
+    CallSite,
+    Instance,
+    instructions_by_name,
+    leaves,
+    producers,
+    resolve,
+    shaped_like,
+    split_operand,
+    unfold,
+)
 
 __all__ = [
+    "CallSite",
     "Computation",
     "Dump",
     "DumpError",
     "Frame",
     "HloError",
+    "Instance",
     "Instruction",
     "Module",
     "Operation",
@@ -36,6 +49,7 @@ __all__ = [
     "Source",
     "Stage",
     "WindowDim",
+    "allocated_bytes",
     "array_type",
     "attributes",
     "backend_config",
@@ -43,6 +57,7 @@ __all__ = [
     "find_dumps",
     "instruction_lines",
     "instruction_text",
+    "instructions_by_name",
     "ints",
     "leaves",
     "opcodes",
@@ -50,12 +65,15 @@ __all__ = [
     "padding",
     "parse",
     "parse_shape",
+    "producers",
     "read_text",
     "replica_groups",
+    "resolve",
     "shaped_like",
     "slices",
     "split_operand",
     "string",
     "to_text",
+    "unfold",
     "window",
 ]

@@ -4,7 +4,6 @@ from pathlib import Path
 import hlo
 from covan_jax import terminal
 from covan_jax.cli import common, exporting
-from covan_jax.engine.tabulate.buffers import allocated_bytes
 from covan_jax.profiling import exports, memory
 
 
@@ -26,8 +25,9 @@ def run(options: Namespace) -> int:
 
 def _choose_largest_module(options: Namespace) -> list[str]:
     """A whole script's dump has many. Gives the warning that says which was chosen."""
-    undecided = options.module is None and Path(options.subject).is_dir()
-    sizes = {it: allocated_bytes(it) for it in hlo.find_dumps(options.subject)} if undecided else {}
+    if options.module is not None or not Path(options.subject).is_dir():
+        return []
+    sizes = {dump: hlo.allocated_bytes(dump) for dump in hlo.find_dumps(options.subject)}
     if len(sizes) < 2:
         return []
     largest, *others = sorted(sizes, key=lambda dump: -sizes[dump])

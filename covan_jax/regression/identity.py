@@ -29,66 +29,74 @@ def settings(instruction: hlo.Instruction) -> tuple[tuple[str, str], ...]:
 
 
 class Terms:
-    """Numbers each instruction by what it does and what it reads. Both modules share one table."""
+    """Numbers each instruction by what it does and what it reads.
+
+    Equal terms have one number, in all the modules that one `Terms` identifies.
+    """
 
     def __init__(self, *, optimised: bool) -> None:
         """Before optimisation, calls are only a way of writing, and dead code does not count."""
         self._optimised = optimised
+        self._inlined = () if optimised else ("call",)
         self._numbers: dict[Hashable, int] = {}
         self._operations: dict[hlo.Operation, int] = {}
-        self._elements: dict[int, Sequence[int]] = {}  # of tuples
+        # These three are of the module that is being identified.
+        self._terms: dict[hlo.Instance, int] = {}
+        self._applied: dict[hlo.Computation, int] = {}
+        self._schedule: list[int] = []
 
     def identify(self, module: hlo.Module) -> Identity:
-        self._module = module
-        self._schedule: list[int] = []
-        self._applied: dict[str, int] = {}
+        self._terms, self._applied, self._schedule = {}, {}, []
         header = tuple(module.attributes.get(key) for key in _OF_THE_MODULE)
-        root = self._apply(module.entry.name)
+        root = self._apply(hlo.unfold(module))
         return Identity((header, root), tuple(self._schedule))
 
     def _number(self, term: Hashable) -> int:
         return self._numbers.setdefault(term, len(self._numbers))
 
-    def _apply(self, name: str) -> int:
+    def _apply(self, site: hlo.CallSite) -> int:
         """A computation on its own parameters, such as a loop's body."""
-        if name not in self._applied:
-            computation = self._module[name]
-            parameters = [self._operation(it) for it in computation.parameters]
+        computation = site.computation
+        if computation not in self._applied:
+            parameters = list(map(self._operation, computation.parameters))
             counted: list[int] = []
-            root = self._run(computation, parameters, counted)
+            root = self._run(site, parameters, counted)
             self._schedule += counted
-            self._applied[name] = self._number((root, *parameters, _multiset(counted)))
-        return self._applied[name]
+            self._applied[computation] = self._number((root, *parameters, _multiset(counted)))
+        return self._applied[computation]
 
-    def _run(self, computation: hlo.Computation, arguments: list[int], counted: list[int]) -> int:
+    def _run(self, site: hlo.CallSite, arguments: Sequence[int], counted: list[int]) -> int:
         """The result. Equal terms have one number, so `counted` keeps how often each occurs."""
-        values: dict[str, int] = {}
-        for it in computation.instructions:
-            operands = [self._read(values, name) for name in it.operands]
-            if it.opcode == "parameter":
-                value = arguments[int(it.operation.literal)]
-            elif it.opcode == "get-tuple-element":
-                value = self._element(operands[0], int(it.attributes["index"]))
-            elif it.opcode == "tuple":
-                value = self._number(("tuple", *operands))
-                self._elements[value] = operands
-            elif it.opcode == "call" and not self._optimised:
-                value = self._run(self._module[it.called[0]], operands, counted)
-            else:
-                value = self._work(it, operands)
-                effect = "custom_call_has_side_effect" in it.attributes
-                if effect or (self._optimised and it.opcode != "constant"):
-                    counted.append(value)
-            values[it.name] = value
-        return values[computation.root.name]
+        for parameter, argument in zip(site.computation.parameters, arguments):
+            self._terms[hlo.Instance(site, parameter)] = argument
+        for instance in site.instances():
+            instruction = instance.instruction
+            opcode = instruction.opcode
+            if opcode in self._inlined:
+                self._run(instance.callees[0], (), counted)
+            elif opcode not in ("get-tuple-element", "parameter"):
+                self._terms[instance] = self._term(instance)
+                if self._counts(instruction):
+                    counted.append(self._terms[instance])
+        return self._read(site, site.computation.root.name)
 
-    def _work(self, instruction: hlo.Instruction, operands: list[int]) -> int:
+    def _counts(self, instruction: hlo.Instruction) -> bool:
+        """Whether it matters even if nothing reads it."""
+        if "custom_call_has_side_effect" in instruction.attributes:
+            return True
+        return self._optimised and instruction.opcode not in ("constant", "tuple")
+
+    def _term(self, instance: hlo.Instance) -> int:
+        site, instruction = instance
+        operands = [self._read(site, operand) for operand in instruction.operands]
+        if instruction.opcode == "tuple":
+            return self._number(("tuple", *operands))
         operation = self._operation(instruction)
         if instruction.opcode == "fusion":  # the order of its parameters is of no account
             inside: list[int] = []
-            root = self._run(self._module[instruction.called[0]], operands, inside)
+            root = self._run(instance.callees[0], operands, inside)
             return self._number((operation, root, _multiset(inside)))
-        return self._number((operation, *operands, tuple(map(self._apply, instruction.called))))
+        return self._number((operation, *operands, tuple(map(self._apply, instance.callees))))
 
     def _operation(self, instruction: hlo.Instruction) -> int:
         operation = instruction.operation
@@ -97,16 +105,12 @@ class Terms:
             self._operations[operation] = self._number(term)
         return self._operations[operation]
 
-    def _read(self, values: dict[str, int], operand: str) -> int:
-        name, *path = operand.split("#")
-        value = values[name]
+    def _read(self, site: hlo.CallSite, operand: str) -> int:
+        maker, path = hlo.resolve(site, operand, calls=self._inlined)
+        term = self._terms[maker]
         for index in path:
-            value = self._element(value, int(index))
-        return value
-
-    def _element(self, value: int, index: int) -> int:
-        elements = self._elements.get(value)
-        return elements[index] if elements else self._number(("element", value, index))
+            term = self._number(("element", term, index))
+        return term
 
 
 def _multiset(terms: list[int]) -> Hashable:

@@ -9,7 +9,6 @@ import numpy as np
 
 import hlo
 from covan_jax import modes
-from covan_jax.engine.source.sites import Site, unfold
 from covan_jax.modes import Modes, Positions
 from covan_jax.record.record import Record
 from covan_jax.record.tables import Link
@@ -178,16 +177,16 @@ class Holders:
     def _innermost_control(self) -> dict[str, int | None]:
         """By origin: the equation of the loop, branch or reduction that it is directly in."""
         equations = {it.id: it.equation for it in self.tables.origins}
-        controls: dict[Site, int | None] = {}
+        controls: dict[hlo.CallSite, int | None] = {}
         found = {}
-        for site in unfold(hlo.parse(self.tables.first_text)).walk():
+        for site in hlo.unfold(hlo.parse(self.tables.first_text)).walk():
             if site.caller is None:
                 controls[site] = None
             elif site.caller.instruction.opcode == "call":
                 controls[site] = controls[site.caller.site]
             else:
-                controls[site] = equations.get(site.prefix + site.caller.instruction.name)
-            found.update({site.prefix + name: controls[site] for name in site.by_name})
+                controls[site] = equations.get(site.caller.id)
+            found.update({instance.id: controls[site] for instance in site.instances()})
         return found
 
 

@@ -40,7 +40,7 @@ class Outline:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.instructions = {it.name: it for c in module.computations for it in c.instructions}
+        self.instructions = hlo.instructions_by_name(module)
         self.homes = {it.name: c for c in module.computations for it in c.instructions}
         self.callers = {name: it for it in self.instructions.values() for name in it.called}
         self._uses = Counter(name for it in self.instructions.values() for name in it.called)

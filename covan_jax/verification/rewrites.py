@@ -35,9 +35,7 @@ class _Pair(NamedTuple):
 
 def blame(stages: Stages, inputs: Inputs, number: int) -> Culprit:
     old, new = stages.module(number - 1), stages.module(number)
-    olds, news = (
-        {it.name: it for c in m.computations for it in c.instructions} for m in (old, new)
-    )
+    olds, news = hlo.instructions_by_name(old), hlo.instructions_by_name(new)
     tables = stages.record.tables
     events = [it for it in tables.events if it.stage == number and it.kind in _CHANGES]
     pairs = _pairs(olds, news, events)

@@ -34,6 +34,7 @@ from hlo.semantics.values import (
     working_dtype,
 )
 from hlo.shapes import Shape
+from hlo.walking import split_operand
 
 # On scalars these do nothing.
 _RESHAPES = frozenset({"bitcast", "broadcast", "copy", "reshape", "transpose"})
@@ -201,9 +202,11 @@ def _operand(table: dict[str, Any], name: str) -> Any:
     """The value or the shape that `name` or `name#1` stands for."""
     if name in table:
         return table[name]
-    whole, _, index = name.rpartition("#")
-    parts = _operand(table, whole)
-    return (parts.elements if isinstance(parts, Shape) else parts)[int(index)]
+    whole, path = split_operand(name)
+    part = table[whole]
+    for index in path:
+        part = (part.elements if isinstance(part, Shape) else part)[index]
+    return part
 
 
 class Program:
@@ -226,7 +229,7 @@ class Program:
         steps: list[tuple[Bound, list[str]]] = []
         needed = {self.computation.root.name}
         for it in reversed(instructions):
-            used = {it.name, *(name.partition("#")[0] for name in it.operands)}
+            used = {it.name, *(split_operand(name)[0] for name in it.operands)}
             operands = [_operand(shapes, name) for name in it.operands]
             bound = Bound(it, operands, self.module, self.step)
             steps.append((bound, list(used - needed)))

@@ -8,8 +8,7 @@ import hlo
 from covan_jax.capture.files import project_root
 from covan_jax.engine.source import captured, metadata
 from covan_jax.engine.source.frames import FrameTable
-from covan_jax.engine.source.paths import Paths
-from covan_jax.engine.source.sites import equation_ids
+from covan_jax.record.paths import Paths
 from covan_jax.record.tables import Equation, Frame, Program
 
 __all__ = ["Source", "read_source"]
@@ -31,11 +30,11 @@ def read_source(folder: Path, first: hlo.Module) -> Source:
         capture = captured.load(file)
         paths = Paths(Path(capture.root))
         frames = FrameTable(paths)
-        equations, entry = captured.read_equations(capture, first, frames)
+        equations, equation_of = captured.read_equations(capture, first, frames)
         program = captured.header(capture, paths)
     else:
         paths = Paths(project_root(None))
         frames = FrameTable(paths)
-        equations, entry = metadata.read_equations(first, frames)
+        equations, equation_of = metadata.read_equations(first, frames)
         program = metadata.header(first, paths)
-    return Source(frames.rows, equations, equation_ids(entry), program, paths.scrub)
+    return Source(frames.rows, equations, equation_of, program, paths.scrub)

@@ -11,10 +11,11 @@ import hlo
 from covan_jax.capture.schema import ARGUMENT, Capture, Occurrence, Value
 from covan_jax.engine.source import lockstep
 from covan_jax.engine.source.fates import decide_fates
-from covan_jax.engine.source.frames import FrameTable, direction
-from covan_jax.engine.source.paths import Paths
-from covan_jax.engine.source.sites import Site, unfold
+from covan_jax.engine.source.frames import FrameTable
+from covan_jax.engine.source.labels import Labels, labels_by_id
 from covan_jax.errors import CovanError
+from covan_jax.record.op_names import direction
+from covan_jax.record.paths import Paths
 from covan_jax.record.tables import Equation, Program
 
 _MARK = re.compile(r"covan#(\d+)")
@@ -49,7 +50,7 @@ def header(capture: Capture, paths: Paths) -> Program:
 
 def read_equations(
     capture: Capture, first: hlo.Module, frames: FrameTable
-) -> tuple[list[Equation], Site]:
+) -> tuple[list[Equation], dict[str, int]]:
     for frame in capture.frames:
         frames.add(*frame)
     occurrences = _Occurrences(capture.equations)
@@ -69,15 +70,17 @@ def read_equations(
         )
         for index, row in enumerate(capture.equations)
     ]
-    entry = unfold(first)
+    entry = hlo.unfold(first)
+    labels: Labels = {}
     marks = _instruction_marks(first, hlo.parse(capture.marked_hlo, "capture.json"))
     for site in entry.walk():
-        around = site.caller.equation if site.caller else None
-        for instruction in site.computation.instructions:
-            found = occurrences.find(marks.get(instruction, ()), around)
-            site.equation_of[instruction.name] = found
-    decide_fates(capture, equations, entry)
-    return equations, entry
+        around = labels.get(site.caller) if site.caller else None
+        for instance in site.instances():
+            equation = occurrences.find(marks.get(instance.instruction, ()), around)
+            if equation is not None:
+                labels[instance] = equation
+    decide_fates(capture, equations, entry, labels)
+    return equations, labels_by_id(entry, labels)
 
 
 class _Occurrences:

@@ -7,8 +7,9 @@ an earlier tensor (the steps between were no-ops), an equal equation's, or a con
 from collections import defaultdict, deque
 from collections.abc import Iterable
 
+import hlo
 from covan_jax.capture.schema import ARGUMENT, Capture, Value
-from covan_jax.engine.source.sites import Placed, Site, producers
+from covan_jax.engine.source.labels import Labels
 from covan_jax.record.tables import Equation, Fate
 from hlo import opcodes
 
@@ -23,23 +24,28 @@ _BOUNDARIES = opcodes.CONTROL_FLOW | {"custom-call"}
 _INVOLUTIONS = {"conj", "neg", "not", "rev", "transpose"}
 
 
-def decide_fates(capture: Capture, equations: list[Equation], entry: Site) -> None:
-    """Set `fate`, `decided_by` and `same_as`, and disown the constants that vanished ones left."""
-    _Fates(capture, equations, entry).decide()
+def decide_fates(
+    capture: Capture, equations: list[Equation], entry: hlo.CallSite, labels: Labels
+) -> None:
+    """Set `fate`, `decided_by` and `same_as`, and correct the labels of shared constants."""
+    _Fates(capture, equations, entry, labels).decide()
 
 
 class _Fates:
-    def __init__(self, capture: Capture, equations: list[Equation], entry: Site) -> None:
+    """`_made` is always the inverse of `_labels`. A fate only ever moves up `_RANKED`."""
+
+    def __init__(
+        self, capture: Capture, equations: list[Equation], entry: hlo.CallSite, labels: Labels
+    ) -> None:
         self._capture = capture
         self._rows = capture.equations
         self._equations = equations
         self._entry = entry
+        self._labels = labels
         self._stands_for: dict[Tensor, Tensor] = {}
-        self._made: defaultdict[int, list[Placed]] = defaultdict(list)
-        for site in entry.walk():
-            for name, equation in site.equation_of.items():
-                if equation is not None:
-                    self._made[equation].append(Placed(site, site.by_name[name]))
+        self._made: defaultdict[int, list[hlo.Instance]] = defaultdict(list)
+        for instance, equation in labels.items():
+            self._made[equation].append(instance)
         self._constant: set[int] = set()  # equations that depend on no argument
         for index, row in enumerate(self._rows):
             if (
@@ -78,19 +84,22 @@ class _Fates:
         """If `x * 1` goes and others use its constant, the constant may keep the product's name."""
         for index, made in list(self._made.items()):
             if index not in self._constant and all(map(_is_literal, made)):
-                for site, instruction in self._made.pop(index):
-                    site.equation_of[instruction.name] = None
+                for instance in self._made.pop(index):
+                    del self._labels[instance]
 
     def _adopt_returned_fills(self) -> None:
         """The export folds `zeros(4)` to a constant with no name, which a kernel then fills in."""
         root = self._entry.computation.root
         names = root.operands if root.opcode == "tuple" else (root.name,)
         outputs = self._capture.outputs
-        for value, name in zip(outputs, names) if len(names) == len(outputs) else ():
-            for fill in producers(self._entry, (name,)):
-                lost = value is not None and value[0] != ARGUMENT and value[0] not in self._made
-                if value and lost and fill.equation is None and _is_literal(fill):
-                    fill.site.equation_of[fill.instruction.name] = value[0]
+        if len(names) != len(outputs):
+            return
+        for value, name in zip(outputs, names):
+            if value is None or value[0] == ARGUMENT:
+                continue
+            for fill in hlo.producers(self._entry, (name,)):
+                if value[0] not in self._made and fill not in self._labels and _is_literal(fill):
+                    self._labels[fill] = value[0]
                     self._made[value[0]].append(fill)
 
     def _is_constant(self, value: Value) -> bool:
@@ -101,40 +110,33 @@ class _Fates:
             return False
         return value[0] not in self._made or value[0] in self._dissolved
 
-    def _bodies(self, index: int) -> list[Site]:
-        return [
-            body
-            for site, instruction in self._made.get(index, ())
-            if instruction.opcode in opcodes.CONTROL_FLOW
-            for body in site.callees[instruction.name]
-        ]
-
     def _feeds_of(self, index: int) -> set[int]:
         feeds: set[int] = set()
-        for site, instruction in self._made[index]:
-            feeds |= self._feeds(site, instruction.operands)
-        for body in self._bodies(index):
-            feeds |= self._feeds(body, (body.computation.root.name,))
+        for instance in self._made[index]:
+            feeds |= self._feeds(instance.site, instance.instruction.operands)
+            if instance.instruction.opcode in opcodes.CONTROL_FLOW:
+                for body in instance.callees:
+                    feeds |= self._feeds(body, (body.computation.root.name,))
         return feeds
 
-    def _feeds(self, site: Site, names: tuple[str, ...]) -> set[int]:
+    def _feeds(self, site: hlo.CallSite, names: tuple[str, ...]) -> set[int]:
         feeds = set()
-        for producer in producers(site, names, self._passes_on):
+        for producer in hlo.producers(site, names, self._passes_on):
             if _is_literal(producer):
                 feeds.add(_CONSTANT)
-            if producer.equation is not None:
-                feeds.add(producer.equation)
+            if producer in self._labels:
+                feeds.add(self._labels[producer])
             elif producer.instruction.opcode == "parameter":
                 feeds.add(ARGUMENT)
         return feeds
 
-    def _passes_on(self, placed: Placed) -> bool:
+    def _passes_on(self, instance: hlo.Instance) -> bool:
         """Whether it is a sharding annotation of a call, or a remnant of a dissolved loop."""
-        equation = placed.equation
+        equation = self._labels.get(instance)
         if equation in self._dissolved:
-            return not _is_literal(placed)
+            return not _is_literal(instance)
         of_call = equation is None or self._rows[equation].call
-        return of_call and placed.instruction.opcode == "custom-call"
+        return of_call and instance.instruction.opcode == "custom-call"
 
     def _explain(self, consumed: list[Value], feeds: set[int]) -> None:
         direct = {value for value in consumed if value and not self._is_gone(value)}
@@ -179,9 +181,14 @@ class _Fates:
 
     def _undone(self, last: Tensor, feeds: set[int]) -> list[list[Tensor]]:
         """As in `real(complex(x, y))`, where others still need the step that is undone."""
-        living = (it for it in self._before(last) if it and it[0] >= 0 and not self._is_gone(it))
-        earlier = (it for step in living for it in self._before(step) if it and it[0] in feeds)
-        return [[it, last] for it in earlier if self._type(it) == self._type(last)]
+        chains = []
+        for undone in self._before(last):
+            if undone is None or undone[0] == ARGUMENT or self._is_gone(undone):
+                continue
+            for earlier in self._before(undone):
+                if earlier and earlier[0] in feeds and self._type(earlier) == self._type(last):
+                    chains.append([earlier, last])
+        return chains
 
     def _is_unread_carry(self, chain: list[Tensor]) -> bool:
         """The export hands on a carry unchanged if nothing reads it, in the loop or after it."""
@@ -212,7 +219,8 @@ class _Fates:
         unchanged = flips = 0  # the first `unchanged` steps give `start` back
         restored = set()
         for count, step in enumerate(steps, 1):
-            flips += step not in self._stands_for and self._rows[step[0]].primitive in _INVOLUTIONS
+            if step not in self._stands_for and self._rows[step[0]].primitive in _INVOLUTIONS:
+                flips += 1
             if flips != 1 and self._type(step) == self._type(start):
                 unchanged = count
                 restored.add(count)
@@ -282,9 +290,9 @@ class _Fates:
                 self._settle(parent, fate)
 
 
-def _is_literal(placed: Placed) -> bool:
+def _is_literal(instance: hlo.Instance) -> bool:
     """Whether it is a constant, or a broadcast of one."""
-    site, instruction = placed
+    site, instruction = instance
     if instruction.opcode == "broadcast":
-        instruction = site.by_name[instruction.operands[0].partition("#")[0]]
+        instruction = site.by_name[hlo.split_operand(instruction.operands[0])[0]]
     return instruction.opcode == "constant"

@@ -1,16 +1,13 @@
 """The record's tree of Python frames."""
 
-import re
-
 from covan_jax.capture.files import is_users
-from covan_jax.engine.source.paths import Paths
-from covan_jax.record.tables import Direction, Frame
-
-# In `transpose(rematted_computation)` the transformation is the later one.
-_PASSES = re.compile(r"transpose\(|(?<![^/])rematted_computation(?![^/])")
+from covan_jax.record.paths import Paths
+from covan_jax.record.tables import Frame
 
 
 class FrameTable:
+    """No two `rows` are equal, and a caller comes before the frames that it calls."""
+
     def __init__(self, paths: Paths) -> None:
         self.rows: list[Frame] = []
         self._paths = paths
@@ -23,11 +20,3 @@ class FrameTable:
             name = self._paths.name(file)
             self.rows.append(Frame(name, line, function, is_users(file), caller, column))
         return self._numbers[key]
-
-
-def direction(scope: str) -> Direction:
-    """Which pass of differentiation JAX's name stack puts an equation in."""
-    passes = _PASSES.findall(scope)
-    if not passes:
-        return "forward"
-    return "backward" if passes[-1] == "transpose(" else "recompute"

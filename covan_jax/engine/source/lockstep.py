@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 
 import hlo
-from covan_jax.engine.source.op_names import parse_op_name
+from covan_jax.record.op_names import parse_op_name
 
 Pairs = dict[hlo.Instruction, hlo.Instruction]
 

@@ -5,10 +5,11 @@ from collections import defaultdict
 from pathlib import Path
 
 import hlo
-from covan_jax.engine.source.frames import FrameTable, direction
-from covan_jax.engine.source.op_names import OpName, Stacks, parse_op_name
-from covan_jax.engine.source.paths import Paths
-from covan_jax.engine.source.sites import Site, producers, unfold
+from covan_jax.engine.source.frames import FrameTable
+from covan_jax.engine.source.labels import Labels, labels_by_id
+from covan_jax.engine.source.stacks import Stacks
+from covan_jax.record.op_names import OpName, direction, parse_op_name
+from covan_jax.record.paths import Paths
 from covan_jax.record.tables import Equation, Program
 from hlo import opcodes
 
@@ -38,33 +39,38 @@ def _read_python(file: Path) -> str:
     return ""
 
 
-def read_equations(module: hlo.Module, frames: FrameTable) -> tuple[list[Equation], Site]:
-    entry = unfold(module)
+def read_equations(module: hlo.Module, frames: FrameTable) -> tuple[list[Equation], dict[str, int]]:
+    """The equations, and by the id of an instruction the number of its own."""
+    entry = hlo.unfold(module)
     reader = _Reader(module, frames)
     reader.read(entry, None, None)
-    return reader.equations, entry
+    return reader.equations, labels_by_id(entry, reader.labels)
 
 
 class _Reader:
+    """Reads operands before their users, so an equation's inputs are labelled before it is."""
+
     def __init__(self, module: hlo.Module, frames: FrameTable) -> None:
         self.equations: list[Equation] = []
+        self.labels: Labels = {}
         self._module = module
         self._stacks = Stacks(module, frames)
         self._groups: dict[str, dict[str, hlo.Instruction]] = {}
 
-    def read(self, site: Site, around: int | None, call: int | None) -> None:
+    def read(self, site: hlo.CallSite, around: int | None, call: int | None) -> None:
         """`around` is the equation that runs the site, and `call` the innermost call of those."""
         name = site.computation.name
         if name not in self._groups:
             self._groups[name] = self._group(site)
         last_of = self._groups[name]
         numbers: dict[hlo.Instruction, int] = {}
-        for instruction in site.computation.instructions:
+        for instance in site.instances():
+            instruction = instance.instruction
             last = last_of.get(instruction.name)
             if instruction.opcode == "fusion" and instruction.called:
-                self.read(site.callees[instruction.name][0], around, call)
-                if (inner := self._named_after(site, instruction)) is not None:
-                    site.equation_of[instruction.name] = inner
+                self.read(instance.callees[0], around, call)
+                if (inner := self._named_after(instance)) is not None:
+                    self.labels[instance] = inner
                     continue
             if last is None or self._is_part_of_caller(site, last):
                 number = around
@@ -73,29 +79,31 @@ class _Reader:
                     numbers[last] = self._add(site, last, around, call)
                 number = numbers[last]
                 self._add_inputs(number, site, instruction)
-            site.equation_of[instruction.name] = number
+            if number is not None:
+                self.labels[instance] = number
             if instruction.called and instruction.opcode != "fusion":
-                self._read_callees(site, instruction, number, call)
+                self._read_callees(instance, number, call)
 
-    def _read_callees(
-        self, site: Site, instruction: hlo.Instruction, number: int | None, call: int | None
-    ) -> None:
-        for callee in site.callees[instruction.name]:
-            if instruction.opcode in opcodes.NESTING:
-                self.read(callee, number, number if instruction.opcode == "call" else call)
-            else:
-                for part in callee.walk():
-                    part.equation_of = dict.fromkeys(part.by_name, number)
+    def _read_callees(self, caller: hlo.Instance, number: int | None, call: int | None) -> None:
+        opcode = caller.instruction.opcode
+        for callee in caller.callees:
+            if opcode in opcodes.NESTING:
+                self.read(callee, number, number if opcode == "call" else call)
+            elif number is not None:  # a scalar function is part of what applies it
+                for site in callee.walk():
+                    self.labels.update(dict.fromkeys(site.instances(), number))
 
-    def _named_after(self, site: Site, fusion: hlo.Instruction) -> int | None:
+    def _named_after(self, fusion: hlo.Instance) -> int | None:
         """The equation inside a fusion whose metadata the fusion took."""
-        (inside,) = site.callees[fusion.name]
-        for instruction in reversed(inside.computation.instructions):
-            if fusion.metadata and instruction.metadata == fusion.metadata:
-                return inside.equation_of[instruction.name]
+        metadata = fusion.instruction.metadata
+        if not metadata:
+            return None
+        for instance in reversed(fusion.callees[0].instances()):
+            if instance.instruction.metadata == metadata:
+                return self.labels.get(instance)
         return None
 
-    def _is_part_of_caller(self, site: Site, instruction: hlo.Instruction) -> bool:
+    def _is_part_of_caller(self, site: hlo.CallSite, instruction: hlo.Instruction) -> bool:
         if site.caller is None or site.caller.instruction.opcode == "fusion":
             return False
         return instruction.metadata == site.caller.instruction.metadata
@@ -103,7 +111,7 @@ class _Reader:
     def _op_name(self, instruction: hlo.Instruction) -> OpName:
         return parse_op_name(self._module.source(instruction).op_name)
 
-    def _group(self, site: Site) -> dict[str, hlo.Instruction]:
+    def _group(self, site: hlo.CallSite) -> dict[str, hlo.Instruction]:
         """For each labelled instruction, the last one of its equation."""
         last_of: dict[str, hlo.Instruction] = {}
         users: defaultdict[str, set[hlo.Instruction | None]] = defaultdict(set)
@@ -128,14 +136,16 @@ class _Reader:
             if last:
                 last_of[instruction.name] = last
             for operand in instruction.operands:
-                name, element, _ = operand.partition("#")
-                users[name].add(None if element else last)
+                name, path = hlo.split_operand(operand)
+                users[name].add(None if path else last)
         for part in reversed(elements):
             if part.operands and part.operands[0] in last_of:
                 last_of[part.name] = last_of[part.operands[0]]
         return last_of
 
-    def _add(self, site: Site, last: hlo.Instruction, around: int | None, call: int | None) -> int:
+    def _add(
+        self, site: hlo.CallSite, last: hlo.Instruction, around: int | None, call: int | None
+    ) -> int:
         name = self._op_name(last)
         caller = None if call is None else self.equations[call]
         scope = name.scope_within(caller.scope if caller else None)
@@ -151,9 +161,9 @@ class _Reader:
         )
         return len(self.equations) - 1
 
-    def _add_inputs(self, number: int, site: Site, instruction: hlo.Instruction) -> None:
+    def _add_inputs(self, number: int, site: hlo.CallSite, instruction: hlo.Instruction) -> None:
         equation = self.equations[number]
-        for producer in producers(site, instruction.operands):
-            maker = producer.equation
+        for producer in hlo.producers(site, instruction.operands):
+            maker = self.labels.get(producer)
             if maker is not None and maker not in (number, equation.parent, *equation.inputs):
                 equation.inputs += (maker,)

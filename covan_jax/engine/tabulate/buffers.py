@@ -6,11 +6,12 @@ import sys
 import hlo
 from covan_jax.errors import CovanError
 from covan_jax.record.tables import Allocation, AllocationKind, Buffer, Tables
+from hlo.buffers import ALLOCATION_ROW
 
 _NUMBER = r"(\d{1,18})"
 _INDEX = r"\{([\d,]{0,99})\}"
 _ROW = re.compile(
-    rf"^allocation \d+: (?:0x\w+, )?size {_NUMBER}(.*):$"
+    rf"{ALLOCATION_ROW}"
     rf"|^ value: <\d+ ([^\s{{]+) ?(?:{_INDEX})?( \(phi\))?(?: @\d+)?> "
     rf"\(size={_NUMBER},offset={_NUMBER}\): (.*)",
     re.M,
@@ -67,12 +68,6 @@ def add_buffers(tables: Tables, dump: hlo.Dump) -> None:
             f"{dump.buffer_assignment} is cut off or damaged: it lists {listed:,} bytes, "
             f"and XLA's total is {int(stated[1]):,}"
         )
-
-
-def allocated_bytes(dump: hlo.Dump) -> int:
-    """XLA's total, without reading the stages."""
-    assignment = hlo.read_text(dump.buffer_assignment) if dump.buffer_assignment else ""
-    return sum(int(row[1] or 0) for row in _ROW.finditer(assignment))
 
 
 def _report(dump: hlo.Dump, ending: str) -> str:

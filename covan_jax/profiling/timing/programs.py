@@ -58,7 +58,7 @@ def record_from_text(text: str, name: str) -> Record:
 
 def _outline(module: hlo.Module) -> Outline:
     """XLA's text has a short form for asynchronous pairs and tuple elements. Its proto has none."""
-    every = {it.name: it for c in module.computations for it in c.instructions}
+    every = hlo.instructions_by_name(module)
     wrapped = {name for it in every.values() if opcodes.is_async(it.opcode) for name in it.called}
     return {
         it.name: (

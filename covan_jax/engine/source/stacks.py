@@ -1,51 +1,14 @@
-"""What an instruction's metadata says of its primitive, its scope and its Python stack."""
+"""The Python stack of an instruction, from its metadata."""
 
-import functools
 import re
 from collections import defaultdict
-from typing import NamedTuple
 
 import hlo
 from covan_jax.capture.files import is_machinery
 from covan_jax.engine.source.frames import FrameTable
-from covan_jax.engine.source.sites import Site
+from covan_jax.record.op_names import parse_op_name
 
 Stack = tuple[hlo.Frame, ...]  # outermost first
-
-_PARAMETERS = re.compile(r"(?<=\w)\[.*\]$", re.S)  # old releases print the equation's
-_PROGRAM = re.compile(r"p?(?:jit|map)\([^/]*\)/(?:jit\(main\)/)?")
-_JIT = re.compile(r"\bp?jit\(([^()]*)\)")
-_RENAMED = {"pjit": "jit", "remat2": "checkpoint"}
-
-
-class OpName(NamedTuple):
-    primitive: str
-    scope: str
-    absolute: bool  # starts at the program, not at the function that holds it
-    function: str  # that it calls, if it is a `jit`
-
-    def scope_within(self, call: str | None) -> str:
-        """Its scope at the call site whose scope is `call`."""
-        if call is None:
-            return self.scope
-        own = self.scope
-        if self.absolute:  # and so through the first call site that was lowered
-            parts = own.split("/")
-            inner = [k for k, part in enumerate(parts) if _JIT.search(part)]
-            inner = inner[:-1] if self.function else inner
-            own = "/".join(parts[inner[-1] + 1 :] if inner else parts[call.count("/") + 1 :])
-        return "/".join(filter(None, (call, own)))
-
-
-@functools.lru_cache(2**14)
-def parse_op_name(op_name: str) -> OpName:
-    name = _PARAMETERS.sub("", op_name.partition(";")[0])
-    program = _PROGRAM.match(name)
-    name = name[program.end() :] if program else name
-    scope, _, last = name.rpartition("/")
-    if call := _JIT.search(last):
-        return OpName("jit", name, bool(program), call[1])
-    return OpName(_RENAMED.get(last, last), scope, bool(program), "")
 
 
 class Stacks:
@@ -65,13 +28,16 @@ class Stacks:
         self._outside: set[hlo.Frame] = set()
         for stack in {module.source(instruction).frames for instruction in everything}:
             inside = [k for k, frame in enumerate(stack) if self._is_traced(frame)]
-            self._outside.update(stack[inside[-1] + 1 :] if inside else ())
+            if inside:
+                self._outside.update(stack[inside[-1] + 1 :])
         self._calls: defaultdict[str, set[Stack]] = defaultdict(set)
         for call in everything:
             if call.opcode == "call":
                 self._calls[self._function(call)].add(self._stack(call))
 
-    def frame(self, site: Site, instruction: hlo.Instruction, call: int | None) -> int | None:
+    def frame(
+        self, site: hlo.CallSite, instruction: hlo.Instruction, call: int | None
+    ) -> int | None:
         """The instruction's innermost frame, where `call` is that of the call around it."""
         while site.caller and site.caller.instruction.opcode != "call":
             site = site.caller.site

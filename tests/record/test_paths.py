@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from covan_jax.capture.files import project_root
-from covan_jax.engine.source.paths import Paths
+from covan_jax.record.paths import Paths
 
 
 @pytest.fixture

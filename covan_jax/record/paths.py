@@ -14,6 +14,8 @@ _PATH = re.compile(
 
 
 class Paths:
+    """A file keeps the name that it is first given, and two of the user's never share one."""
+
     def __init__(self, root: Path) -> None:
         home = Path.home()
         # Relative to a folder above the homes, a path would start with a user's name.
