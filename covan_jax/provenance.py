@@ -24,10 +24,6 @@ class Provenance(Record, Displayed):
 
         return why(self, subject)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.covan` file, which `load` reads under any version of JAX or none."""
-        storage.save(self.tables, path)
-
     def report(
         self,
         path: str | os.PathLike[str],

@@ -36,10 +36,6 @@ def type_of(instruction: Instruction) -> str:
     return listed([leaf.array_type for leaf in leaves], 3)
 
 
-def lines_of(record: Record, equations: Iterable[int]) -> list[str]:
-    return [str(line) for line in sorted({it for it in map(record.line_of, equations) if it})]
-
-
 def repeated(name: str, count: int) -> str:
     return name if count == 1 else f"{name} x{count}"
 

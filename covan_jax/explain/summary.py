@@ -1,12 +1,11 @@
 """What a user first sees of a record."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-import hlo
-from covan_jax.explain.phrases import caveats, cut_table, fate, lines_of, repeated, type_of
+from covan_jax.explain.phrases import caveats, cut_table, fate, repeated, type_of
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import counted, heading, listed, size, table, text
 
@@ -51,7 +50,7 @@ def _kernels(record: Record) -> Iterator[RenderableType]:
     groups = defaultdict(list)
     for kernel in record.kernels:
         instruction = record.tables.instructions[kernel]
-        if not instruction.added and (lines := tuple(lines_of(record, instruction.equations))):
+        if not instruction.added and (lines := tuple(record.lines_of(instruction.equations))):
             groups[lines].append(instruction)
     ranked = sorted(groups.items(), key=lambda group: -len(group[0]))[:_MOST_ROWS]
     if ranked:
@@ -63,26 +62,21 @@ def _kernels(record: Record) -> Iterator[RenderableType]:
         yield table(["kernel", "type", "lines"], rows)
 
 
-def _compact(lines: tuple[str, ...] | list[str]) -> str:
+def _compact(lines: Sequence[Line]) -> str:
     by_file = defaultdict(list)
-    for line in lines:
-        file, _, number = line.rpartition(":")
-        by_file[file].append(number)
+    for file, number in lines:
+        by_file[file].append(str(number))
     return listed([f"{file}:{listed(numbers, 10)}" for file, numbers in by_file.items()], 3)
 
 
 def _added(record: Record) -> Iterator[RenderableType]:
-    tables, groups = record.tables, defaultdict(list)
-    sent = {tables.instructions[it.instruction].kernel: it.bytes for it in tables.collectives}
+    groups = defaultdict(list)
     for kernel in record.kernels:
-        it = tables.instructions[kernel]
-        if it.added:
-            shape = hlo.parse_shape(it.shape)
-            moved = sent.get(
-                kernel, (shape.elements[0] if it.opcode == "copy-start" else shape).bytes
-            )
-            cause = _compact(lines_of(record, it.caused_by or it.equations))
-            groups[it.created_by or "", cause].append((moved * (it.executions or 1), it.id))
+        instruction = record.tables.instructions[kernel]
+        if instruction.added:
+            cause = _compact(record.lines_of(record.payers(kernel).equations))
+            moved = record.bytes_of(kernel) * record.runs(kernel)
+            groups[instruction.created_by or "", cause].append((moved, instruction.id))
     ranked = sorted(groups.items(), key=lambda group: -sum(moved for moved, _ in group[1]))
     if ranked:
         yield heading("Data movement that XLA added")

@@ -6,19 +6,19 @@ from typing import Any, Literal, NamedTuple
 
 from rich.console import RenderableType
 
-import hlo
 from covan_jax import terminal
 from covan_jax.profiling.figures import more_rows
-from covan_jax.profiling.sites import Sites
-from covan_jax.record.record import Line
+from covan_jax.record.record import Line, Record
 from covan_jax.terminal import duration
 from hlo import opcodes
+
+MovementKind = Literal["copy", "collective"]
 
 
 class Movement(NamedTuple):
     """One instruction of a program."""
 
-    kind: Literal["copy", "collective"]
+    kind: MovementKind
     program: str
     instruction: int
     id: str
@@ -34,37 +34,42 @@ class Movement(NamedTuple):
         return self.bytes * (1 if self.executions is None else self.executions)
 
 
-def movements(sites: Sites, counts: Mapping[int, int] | None = None) -> list[Movement]:
+def movements(record: Record, counts: Mapping[int, int] | None = None) -> list[Movement]:
     """`counts` has the executions per step that a trace showed, for loops of unknown length."""
-    tables, found = sites.record.tables, []
-    collectives = {it.instruction: it.bytes for it in tables.collectives}
-    for number, size in (collectives | dict(_copies(sites))).items():
-        instruction, payers = tables.instructions[number], sites.payers(number)
+    tables = record.tables
+    copies: dict[int, MovementKind] = dict.fromkeys(_added_copies(record), "copy")
+    collectives: dict[int, MovementKind] = {
+        collective.instruction: "collective" for collective in tables.collectives
+    }
+    listed = []
+    for number, kind in (collectives | copies).items():
+        instruction, payers = tables.instructions[number], record.payers(number)
         executions = instruction.executions
-        found.append(
+        if executions is None and counts:
+            executions = counts.get(number)
+        listed.append(
             Movement(
-                "collective" if number in collectives else "copy",
+                kind,
                 tables.program.name,
                 number,
                 instruction.id,
-                opcodes.without_phase(tables.instructions[sites.root(number)].opcode),
-                size,
-                (counts or {}).get(number) if executions is None else executions,
-                tuple(sorted({sites.site(equation).line for equation in payers.equations})),
+                opcodes.without_phase(tables.instructions[record.root(number)].opcode),
+                record.bytes_of(number),
+                executions,
+                tuple(record.lines_of(payers.equations)),
                 payers.overhead,
             )
         )
-    return sorted(found, key=lambda it: -it.step_bytes)
+    return sorted(listed, key=lambda movement: -movement.step_bytes)
 
 
-def _copies(sites: Sites) -> Iterator[tuple[int, int]]:
-    for number in sites.record.kernels:
-        kernel, root = sites.instructions[number], sites.instructions[sites.root(number)]
-        if root.opcode in opcodes.COPIES and sites.payers(number).overhead:
-            shape = hlo.parse_shape(kernel.shape)
-            result = shape.leaves()[0] if kernel.opcode == "copy-start" else shape
-            if result.size > 1:  # every loop copies its counter
-                yield number, result.bytes
+def _added_copies(record: Record) -> Iterator[int]:
+    """Without those of scalars: every loop copies its counter."""
+    for kernel in record.kernels:
+        root = record.tables.instructions[record.root(kernel)]
+        is_added_copy = root.opcode in opcodes.COPIES and record.payers(kernel).overhead
+        if is_added_copy and sum(array.size for array in record.written(kernel)) > 1:
+            yield kernel
 
 
 def movement_dicts(everything: Sequence[Movement]) -> dict[str, list[dict[str, Any]]]:
@@ -98,7 +103,10 @@ def movement_tables(everything: Sequence[Movement], top: int) -> Iterator[Render
         if not ranked:
             continue
         timed = _seconds(ranked[0]) is not None
-        columns = [">bytes", ">count", ">each", *[">time in all"] * timed, "what", "because of"]
+        figures = [">bytes", ">count", ">each"]
+        if timed:
+            figures.append(">time in all")
+        columns = [*figures, "what", "because of"]
         yield terminal.heading(f"{title}, per step and device")
         yield terminal.table(columns, [_row(group, timed) for group in ranked[:top]])
         yield from more_rows(len(ranked) - top)
@@ -107,14 +115,13 @@ def movement_tables(everything: Sequence[Movement], top: int) -> Iterator[Render
 def _row(group: list[Movement], timed: bool) -> list[str]:
     first, count = group[0], _count(group)
     added = " (added by XLA)" if first.added and first.kind == "collective" else ""
-    return [
-        "≥ " * (count is None) + terminal.size(sum(it.step_bytes for it in group)),
-        "unknown" if count is None else f"{count:,}",
-        terminal.size(first.bytes),
-        *[duration(_seconds(group) or 0)] * timed,
-        first.opcode + added,
-        terminal.listed([str(line) for line in first.lines]) or "(unknown)",
-    ]
+    total = terminal.size(sum(movement.step_bytes for movement in group))
+    figures = [f"≥ {total}", "unknown"] if count is None else [total, f"{count:,}"]
+    figures.append(terminal.size(first.bytes))
+    if timed:
+        figures.append(duration(_seconds(group) or 0))
+    lines = terminal.listed([str(line) for line in first.lines])
+    return [*figures, first.opcode + added, lines or "(unknown)"]
 
 
 def _count(group: list[Movement]) -> int | None:

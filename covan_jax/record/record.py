@@ -1,19 +1,25 @@
 """Look-ups on the tables, which every feature shares."""
 
 import difflib
+import os
 import re
-from collections import defaultdict
+from collections import Counter
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from covan_jax.errors import CovanError
-from covan_jax.record.tables import Frame, Instruction, Tables
-from hlo import opcodes
+from covan_jax.record import storage
+from covan_jax.record.instructions import InstructionQueries
+from covan_jax.record.liveness import Liveness
+from covan_jax.record.tables import Direction, Frame, Tables
 
 _LINE = re.compile(r"(.+):(\d{1,9})")
 
 
 class Line(NamedTuple):
+    """A line of source. It prints as `model.py:42`."""
+
     file: str
     line: int
 
@@ -21,14 +27,59 @@ class Line(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-class Record:
-    """Equations, origins and instructions are named by their positions in `tables`."""
+class Site(NamedTuple):
+    """A place in the user's program: an equation, or what a trace's metadata says of one."""
+
+    stack: tuple[Frame, ...]  # innermost first
+    primitive: str
+    scope: str
+    direction: Direction
+    equation: int | None
+    source: str
+
+    @property
+    def frame(self) -> Frame:
+        """Library frames fold into the user's frame that called them."""
+        return next((frame for frame in self.stack if frame.user), self.stack[-1])
+
+    @property
+    def line(self) -> Line:
+        """That of `frame`."""
+        frame = self.frame
+        return Line(frame.file, frame.line)
+
+
+class Record(InstructionQueries):
+    """The tables of one compilation, and the queries that all features share.
+
+    Equations, origins and instructions go by their positions in `tables`. Answers are cached, so
+    the tables must not change after the first query.
+
+    Example:
+        kernel = max(record.kernels, key=record.bytes_of)
+        print(record.lines_of(record.payers(kernel).equations))
+    """
 
     def __init__(self, tables: Tables) -> None:
-        self.tables = tables
+        super().__init__(tables)
+        self._sites: dict[int, Site] = {}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.covan` file, which `covan.load` reads under any version of JAX or none.
+
+        Args:
+            path: The file. One that is there is replaced only by a whole new one.
+
+        Raises:
+            CovanError: The file cannot be written.
+
+        Example:
+            covan.trace(step, params, batch).save("step.covan")
+        """
+        storage.save(self.tables, path)
 
     def stack(self, equation: int) -> list[Frame]:
-        """Innermost first."""
+        """The Python frames of an equation, innermost first."""
         frames, frame = [], self.tables.equations[equation].frame
         while frame is not None:
             frames.append(self.tables.frames[frame])
@@ -38,12 +89,13 @@ class Record:
     @cached_property
     def _user_frames(self) -> list[Frame | None]:
         """By frame: the innermost in the user's code, or else the outermost in any."""
-        found: list[Frame | None] = []
+        chosen: list[Frame | None] = []
         for frame in self.tables.frames:
-            found.append(frame if frame.user or frame.caller is None else found[frame.caller])
-        return found
+            chosen.append(frame if frame.user or frame.caller is None else chosen[frame.caller])
+        return chosen
 
     def user_frame(self, equation: int) -> Frame | None:
+        """An equation's innermost frame in the user's code, or else its outermost."""
         frame = self.tables.equations[equation].frame
         return None if frame is None else self._user_frames[frame]
 
@@ -51,6 +103,20 @@ class Record:
         """The user's line: library frames fold into the line that called them."""
         frame = self.user_frame(equation)
         return Line(frame.file, frame.line) if frame else None
+
+    def lines_of(self, equations: Iterable[int]) -> list[Line]:
+        """The user's lines of some equations, sorted, each once."""
+        return sorted({line for line in map(self.line_of, equations) if line})
+
+    def site(self, equation: int) -> Site:
+        """An equation that has a source position, with its stack and its text."""
+        if equation not in self._sites:
+            row, line = self.tables.equations[equation], self.line_of(equation)
+            stack, source = tuple(self.stack(equation)), self.source(line) if line else ""
+            self._sites[equation] = Site(
+                stack, row.primitive, row.scope, row.direction, equation, source
+            )
+        return self._sites[equation]
 
     def source(self, line: Line) -> str:
         """The text of a line, or "" if the record does not hold its file."""
@@ -67,20 +133,24 @@ class Record:
         return {it.parent for it in self.tables.equations if it.parent is not None}
 
     @cached_property
-    def members(self) -> dict[int, list[int]]:
-        """By kernel: the instructions in it, itself among them."""
-        members = defaultdict(list)
-        for number, instruction in enumerate(self.tables.instructions):
-            members[instruction.kernel].append(number)
-        return dict(members)
+    def allocated(self) -> Counter[str]:
+        """By kind of allocation: the bytes on one device. Empty if the dump does not say."""
+        allocated: Counter[str] = Counter()
+        for allocation in self.tables.allocations:
+            allocated[allocation.kind] += allocation.bytes
+        if not allocated and (stated := Counter(self.tables.program.memory)):
+            output = stated["output"] - stated["alias"]
+            allocated.update(argument=stated["argument"], output=output, temporary=stated["temp"])
+        return allocated
 
     @cached_property
-    def kernels(self) -> list[int]:
-        """The instructions that take time when the program runs."""
-        return [n for n in self.members if _runs(self.tables.instructions[n])]
+    def liveness(self) -> Liveness:
+        """What holds memory at each step of the schedule."""
+        return Liveness(self.tables)
 
     @cached_property
     def instruction_numbers(self) -> dict[str, int]:
+        """By id: the instruction's position."""
         return {it.id: number for number, it in enumerate(self.tables.instructions)}
 
     def find_instruction(self, name: str) -> int:
@@ -116,17 +186,26 @@ class Record:
             raise CovanError(f"no equation of the program comes from a file {name}. {known}")
         return Line(found[0], int(written[2]))
 
-    def equations_at(self, line: Line) -> tuple[list[int], list[int]]:
-        """Those written on a line, and those in the functions that it calls."""
+    def equations_under(self, is_wanted: Callable[[Frame], bool]) -> list[int]:
+        """Those with a wanted frame anywhere on their stack."""
         beneath: list[bool] = []
         for frame in self.tables.frames:
-            here = (frame.file, frame.line) == line
-            beneath.append(here or (frame.caller is not None and beneath[frame.caller]))
+            beneath.append(is_wanted(frame) or (frame.caller is not None and beneath[frame.caller]))
+        return [
+            number
+            for number, equation in enumerate(self.tables.equations)
+            if equation.frame is not None and beneath[equation.frame]
+        ]
+
+    def equations_at(self, line: Line) -> tuple[list[int], list[int]]:
+        """Those written on a line, and those in the functions that it calls."""
         own: list[int] = []
         called: list[int] = []
-        for number, equation in enumerate(self.tables.equations):
-            if equation.frame is not None and beneath[equation.frame]:
-                (own if self.line_of(number) == line else called).append(number)
+        for number in self.equations_under(lambda frame: (frame.file, frame.line) == line):
+            if self.line_of(number) == line:
+                own.append(number)
+            else:
+                called.append(number)
         if not own and not called:
             near = {frame.line for frame in self.tables.frames if frame.file == line.file}
             nearest = sorted(sorted(near, key=lambda n: abs(n - line.line))[:4])
@@ -191,9 +270,3 @@ class Record:
                 }
             )
         return rows
-
-
-def _runs(instruction: Instruction) -> bool:
-    if instruction.role in ("plumbing", "applied", "control"):
-        return False
-    return instruction.opcode != "constant" and not opcodes.is_continuation(instruction.opcode)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from covan_jax.engine import follow
 from covan_jax.garbage import no_garbage_collection
-from covan_jax.provenance import analyze, load
 from covan_jax.record import storage
 from covan_jax.record.record import Record
 from covan_jax.regression import costs, programs
@@ -40,7 +40,7 @@ def _opened(subject: Subject) -> Record:
     if isinstance(subject, Record):
         return subject
     saved = Path(subject).is_file() and storage.is_record(Path(subject))
-    return load(subject) if saved else analyze(subject)
+    return Record(storage.load(subject)) if saved else follow(subject)
 
 
 def compare(pair: Pair) -> Comparison:
@@ -97,7 +97,7 @@ def _measures(pair: Pair) -> Iterator[Measure]:
     sides = pair.old, pair.new
     yield Measure("kernels", "count", *(len(side.record.kernels) for side in sides))
     copied, made, sent = (
-        [costs.total(side, listing(side)) for side in sides]
+        [costs.total(side.record, listing(side.record)) for side in sides]
         for listing in (costs.copies, costs.tensors, costs.collectives)
     )
     yield Measure(_WRITTEN, "bytes", copied[0] + made[0], copied[1] + made[1])

@@ -1,82 +1,106 @@
 """What the kernels of one compilation write, copy, send and hand to libraries."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import hlo
-from covan_jax.regression.sides import Side, runs
+from covan_jax.record.record import Record
 from hlo import opcodes
 
 _LIBRARY_FUSION = re.compile(r'"kind":\s*"(__\w+)"')
 _IDLE = opcodes.PLUMBING | {"fusion", "reshape"}
 
 
-class Cost(NamedTuple):
+class Charge(NamedTuple):
+    """The bytes of one instruction, and who pays for them."""
+
     instruction: int
     what: str  # a type, an opcode or a library's name
     bytes: int  # each time
-    equations: tuple[int, ...]  # that it is charged to
+    equations: tuple[int, ...]
 
 
-def type_name(shape: hlo.Shape) -> str:
-    leaves = shape.leaves()
-    return ", ".join(leaf.array_type for leaf in leaves[:2])
+def type_name(arrays: Sequence[hlo.Shape]) -> str:
+    return ", ".join(array.array_type for array in arrays[:2])
 
 
-def _result_shape(instruction: hlo.Instruction) -> hlo.Shape:
-    return opcodes.result_shape(instruction.opcode, instruction.shape)
+def total(record: Record, charges: Iterable[Charge]) -> int:
+    """The bytes of one call."""
+    return sum(charge.bytes * record.runs(charge.instruction) for charge in charges)
 
 
-def total(side: Side, costs: Iterator[Cost]) -> int:
-    return sum(cost.bytes * runs(side.instructions[cost.instruction]) for cost in costs)
+def copies(record: Record) -> Iterator[Charge]:
+    """The kernels that only copy or transpose."""
+    for kernel in record.kernels:
+        if _is_copy(record, kernel):
+            what = type_name(record.written(kernel))
+            yield Charge(kernel, what, record.bytes_of(kernel), record.payers(kernel).equations)
 
 
-def _is_copy(side: Side, kernel: int) -> bool:
-    working = {side.instructions[it].opcode for it in side.record.members[kernel]} - _IDLE
+def collectives(record: Record) -> Iterator[Charge]:
+    for collective in record.tables.collectives:
+        number = collective.instruction
+        opcode = opcodes.without_phase(record.tables.instructions[number].opcode)
+        yield Charge(number, opcode, record.bytes_of(number), record.payers(number).equations)
+
+
+def tensors(record: Record) -> Iterator[Charge]:
+    """What the other kernels write to memory."""
+    instructions = record.tables.instructions
+    for kernel in record.kernels:
+        if instructions[kernel].role == "collective" or _is_copy(record, kernel):
+            continue
+        for result in _results(record, kernel):
+            maker = producer(record, result)
+            opcode = instructions[maker].opcode
+            written = maker if opcode in opcodes.IN_PLACE else result
+            payers = record.payers(maker)
+            if opcode in opcodes.REARRANGING or payers.borrowed:
+                payers = record.payers(kernel)
+            what = type_name(record.written(written))
+            yield Charge(maker, what, record.bytes_of(written), payers.equations)
+
+
+def library_calls(record: Record) -> Iterator[Charge]:
+    instructions = record.tables.instructions
+    for kernel in record.kernels:
+        call = record.parsed(kernel)
+        if call.opcode == "custom-call":
+            name = hlo.string(call.attributes["custom_call_target"])
+        elif library := _LIBRARY_FUSION.search(call.attributes.get("backend_config", "")):
+            name = library[1]
+        else:
+            continue
+        members = record.members[kernel]
+        heavy = (
+            member for member in members if instructions[member].opcode in opcodes.ACCUMULATING
+        )
+        payers = record.payers(next(heavy, kernel))
+        yield Charge(kernel, name.lstrip("_"), record.bytes_of(kernel), payers.equations)
+
+
+def producer(record: Record, number: int) -> int:
+    """The nearest instruction in its kernel that does more than rearrange one tensor."""
+    instructions = record.tables.instructions
+    while instructions[number].opcode in opcodes.REARRANGING:
+        operand = instructions[instructions[number].operands[0]]
+        if operand.kernel != instructions[number].kernel or operand.opcode == "parameter":
+            break
+        number = instructions[number].operands[0]
+    return number
+
+
+def _is_copy(record: Record, kernel: int) -> bool:
+    instructions = record.tables.instructions
+    working = {instructions[member].opcode for member in record.members[kernel]} - _IDLE
     return bool(working) and working <= opcodes.COPIES
 
 
-def copies(side: Side) -> Iterator[Cost]:
-    """The kernels that only copy or transpose."""
-    for kernel in side.record.kernels:
-        if _is_copy(side, kernel):
-            shape = _result_shape(side.parsed(kernel))
-            yield Cost(kernel, type_name(shape), shape.bytes, side.charged(kernel))
-
-
-def collectives(side: Side) -> Iterator[Cost]:
-    for collective in side.tables.collectives:
-        number = collective.instruction
-        opcode = opcodes.without_phase(side.instructions[number].opcode)
-        yield Cost(number, opcode, collective.bytes, side.charged(number))
-
-
-def tensors(side: Side) -> Iterator[Cost]:
-    """What the other kernels write to memory."""
-    for kernel in side.record.kernels:
-        if side.instructions[kernel].role != "collective" and not _is_copy(side, kernel):
-            for result in side.results(kernel):
-                made = side.producer(result)
-                it, shape = side.instructions[made], _result_shape(side.parsed(result))
-                if it.opcode == "dynamic-update-slice":  # in place
-                    shape = side.parsed(it.operands[1]).shape
-                elif it.opcode == "custom-call":  # without its workspace
-                    shape = next(iter(shape.leaves()), shape)
-                moved = it.opcode in opcodes.REARRANGING or not it.equations
-                equations = side.charged(kernel) if moved else it.equations
-                yield Cost(made, type_name(shape), shape.bytes, equations)
-
-
-def library_calls(side: Side) -> Iterator[Cost]:
-    for kernel in side.record.kernels:
-        it = side.parsed(kernel)
-        if it.opcode == "custom-call":
-            name = hlo.string(it.attributes["custom_call_target"])
-        elif found := _LIBRARY_FUSION.search(it.attributes.get("backend_config", "")):
-            name = found[1]
-        else:
-            continue
-        members = [side.instructions[member] for member in side.record.members[kernel]]
-        heavy = [m for m in members if m.opcode in opcodes.ACCUMULATING] or members
-        yield Cost(kernel, name.lstrip("_"), it.shape.bytes, heavy[0].equations)
+def _results(record: Record, kernel: int) -> Sequence[int]:
+    """The instructions whose tensors a kernel writes."""
+    if record.tables.instructions[kernel].opcode != "fusion":
+        return [kernel]
+    root = next(child for child in record.children[kernel] if record.parsed(child).is_root)
+    instruction = record.tables.instructions[root]
+    return instruction.operands if instruction.opcode == "tuple" else [root]

@@ -5,18 +5,15 @@ import inspect
 import re
 import shlex
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import hlo
 from covan_jax.errors import CovanError
 from covan_jax.profiling import memory
 from covan_jax.provenance import Provenance, load
 from covan_jax.record.tables import Frame
 from covan_jax.regression import costs
 from covan_jax.regression.comparison import diff
-from covan_jax.regression.sides import Side
 from covan_jax.terminal import counted, listed, printable, size
 
 Function = Callable[..., Any]
@@ -134,12 +131,12 @@ class Compiled:
     def assert_no_copy(self, within: Code | None = None, *, above: int = 0) -> None:
         """No kernel copies or transposes over `above` bytes, for this code or for any."""
         __tracebackhide__ = True
-        self._assert_none("copy", costs.copies(self._side), within, above)
+        self._assert_none("copy", costs.copies(self.provenance), within, above)
 
     def assert_no_collective(self, within: Code | None = None, *, above: int = 0) -> None:
         """No collective has a result of over `above` bytes a device, for this code or for any."""
         __tracebackhide__ = True
-        self._assert_none("collective", costs.collectives(self._side), within, above)
+        self._assert_none("collective", costs.collectives(self.provenance), within, above)
 
     def assert_peak_memory(self, *, under: int) -> None:
         """XLA allocates fewer bytes than this on each device, arguments and outputs included."""
@@ -149,39 +146,31 @@ class Compiled:
             _fail(f"the peak is {peak.peak_bytes:,} bytes, not under {under:,}", str(peak))
 
     def _assert_none(
-        self, noun: str, listing: Iterator[costs.Cost], within: Code | None, above: int
+        self, noun: str, listing: Iterator[costs.Charge], within: Code | None, above: int
     ) -> None:
         __tracebackhide__ = True
         wanted = None if within is None else self._equations(within)
         rows = []
-        for cost in listing:
-            it = self.provenance.tables.instructions[cost.instruction]
-            blamed = {*cost.equations, *it.equations}
-            if cost.bytes > above and (wanted is None or blamed & wanted):
+        for charge in listing:
+            it = self.provenance.tables.instructions[charge.instruction]
+            blamed = {*charge.equations, *it.equations}
+            if charge.bytes > above and (wanted is None or blamed & wanted):
                 maker = f", made by {it.created_by}" * bool(it.created_by)
-                lines = self._lines(cost.instruction)
-                rows.append(f"  {it.id}: {cost.what}, {size(cost.bytes)}{maker}, for {lines}")
+                lines = self._lines(charge.instruction)
+                rows.append(f"  {it.id}: {charge.what}, {size(charge.bytes)}{maker}, for {lines}")
         if rows:
             _fail(
                 f"a {noun} of over {size(above)} comes from {_name(within or 'the program')}", *rows
             )
 
-    @cached_property
-    def _side(self) -> Side:
-        return Side(self.provenance, hlo.Parser(), from_first=False)
-
     def _lines(self, instruction: int) -> str:
-        places = {self._side.places[it] for it in self._side.charged(instruction)}
-        return listed([str(it) for it in sorted(filter(None, places))], 8) or "no line"
+        lines = self.provenance.lines_of(self.provenance.payers(instruction).equations)
+        return listed(list(map(str, lines)), 8) or "no line"
 
     def _equations(self, code: Code) -> set[int]:
         """Those that the code stages, itself or through what it calls. There must be some."""
-        record, inside = self.provenance, self._matcher(code)
-        beneath: list[bool] = []
-        for frame in record.tables.frames:
-            beneath.append(inside(frame) or (frame.caller is not None and beneath[frame.caller]))
-        equations = enumerate(record.tables.equations)
-        found = {number for number, it in equations if it.frame is not None and beneath[it.frame]}
+        record = self.provenance
+        found = set(record.equations_under(self._matcher(code)))
         if not found:
             raise CovanError(f"{_name(code)} stages no equation of {record.tables.program.name}")
         return found

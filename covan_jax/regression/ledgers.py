@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from covan_jax.profiling.sites import Site
+from covan_jax.record.record import Site
 from covan_jax.regression.findings import Rows
 from covan_jax.regression.sides import Place, Side
 

@@ -92,11 +92,20 @@ class _History:
         """What XLA creates has no origin yet. It gets that of what it ends up serving."""
         side, events = self.side, self.side.tables.events
         return {
-            id(events[event]): side.instructions[side.served(number)].origins
+            id(events[event]): side.instructions[self._first_served(number)].origins
             for number, it in enumerate(side.instructions)
             for event in it.history
             if not events[event].origins
         }
+
+    def _first_served(self, number: int) -> int:
+        """Itself, or if it comes from no equation, as a copy of an argument, what it is for."""
+        while not self.side.instructions[number].equations:
+            later = [user for user in self.side.record.users.get(number, ()) if user > number]
+            if not later:
+                break
+            number = later[0]
+        return number
 
     def touched_by(self, events: Iterable[Event]) -> set[int]:
         return {origin for event in events for origin in self.origins(event)}

@@ -9,9 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import hlo
 from covan_jax.record.record import Line, Record
-from covan_jax.record.tables import Instruction
 from covan_jax.regression.correspondence import correspond
 from hlo import opcodes
 
@@ -27,12 +25,12 @@ class Place(NamedTuple):
 
 
 class Side:
-    def __init__(self, record: Record, parser: hlo.Parser, *, from_first: bool) -> None:
+    def __init__(self, record: Record, *, from_first: bool) -> None:
         """Without a first stage, the final instructions are their own sites."""
         self.record, self.tables = record, record.tables
         self.instructions = self.tables.instructions
-        self.final = parser.parse(self.tables.final_text)
-        self.first = parser.parse(self.tables.first_text) if from_first else None
+        self.final = record.final_module
+        self.first = record.first_module if from_first else None
         self.equation_of = (  # by origin
             [it.equation for it in self.tables.origins]
             if from_first
@@ -54,29 +52,6 @@ class Side:
         """That of the last equation: the earlier ones lead up to it."""
         return next(filter(None, map(self.places.__getitem__, reversed(equations))), None)
 
-    def served(self, instruction: int) -> int:
-        """Itself, or if it comes from no equation, as a copy of an argument, what it is for."""
-        while not self.instructions[instruction].equations and instruction in self._first_user:
-            instruction = self._first_user[instruction]
-        return instruction
-
-    @cached_property
-    def _first_user(self) -> dict[int, int]:
-        numbered = reversed(list(enumerate(self.instructions)))
-        return {operand: n for n, it in numbered for operand in it.operands if operand < n}
-
-    def charged(self, instruction: int) -> tuple[int, ...]:
-        """The equations that are answerable for it."""
-        causes = self.instructions[instruction].caused_by
-        return causes or self.instructions[self.served(instruction)].equations
-
-    def parsed(self, instruction: int) -> hlo.Instruction:
-        return self._by_name[self.instructions[instruction].id.rpartition("/")[2]]
-
-    @cached_property
-    def _by_name(self) -> dict[str, hlo.Instruction]:
-        return {it.name: it for part in self.final.computations for it in part.instructions}
-
     @cached_property
     def computing(self) -> list[int]:
         return [number for number, it in enumerate(self.instructions) if it.role == "compute"]
@@ -90,47 +65,12 @@ class Side:
                 found[site].append(number)
         return dict(found)
 
-    def results(self, kernel: int) -> list[int]:
-        """The instructions whose tensors a kernel writes."""
-        if self.instructions[kernel].opcode != "fusion":
-            return [kernel]
-        name = self.final[self.parsed(kernel).called[0]].root.name
-        prefix = self.instructions[kernel].id.removesuffix(self.parsed(kernel).name)
-        root = self.record.instruction_numbers[prefix + name]
-        several = self.instructions[root].opcode == "tuple"
-        return list(self.instructions[root].operands) if several else [root]
-
-    def producer(self, instruction: int) -> int:
-        """The nearest instruction in its kernel that does more than rearrange one tensor."""
-        it = self.instructions[instruction]
-        while (
-            it.opcode in opcodes.REARRANGING
-            and self.instructions[it.operands[0]].kernel == it.kernel
-        ):
-            if self.instructions[it.operands[0]].opcode == "parameter":
-                break
-            instruction = it.operands[0]
-            it = self.instructions[instruction]
-        return instruction
-
-    def in_loop(self, instruction: int) -> bool:
-        parent = self.instructions[instruction].parent
-        while parent is not None and self.instructions[parent].opcode != "while":
-            parent = self.instructions[parent].parent
-        return parent is not None
-
-
-def runs(instruction: Instruction) -> int:
-    """A loop of unknown length counts once."""
-    return instruction.executions or 1
-
 
 class Pair:
     def __init__(self, old: Record, new: Record) -> None:
-        parser = hlo.Parser()
         from_first = bool(old.tables.first_text and new.tables.first_text)
-        self.old = Side(old, parser, from_first=from_first)
-        self.new = Side(new, parser, from_first=from_first)
+        self.old = Side(old, from_first=from_first)
+        self.new = Side(new, from_first=from_first)
         self.relation = correspond(
             self.old.first or self.old.final, self.new.first or self.new.final
         )

@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import hlo
+from covan_jax.record.record import Record
 from covan_jax.regression import costs
-from covan_jax.regression.costs import Cost, type_name
+from covan_jax.regression.costs import Charge, type_name
 from covan_jax.regression.findings import Finding, Rows, Severity
 from covan_jax.regression.identity import settings
 from covan_jax.regression.passes import Passes
-from covan_jax.regression.sides import Pair, Place, Side, runs
+from covan_jax.regression.sides import Pair, Place, Side
 from covan_jax.terminal import listed, size
 from hlo import semantics
 
@@ -73,7 +74,12 @@ def _place(side: Side, instruction: int) -> Place | None:
 
 
 def _traffic(side: Side, instruction: int) -> int:
-    return side.parsed(instruction).shape.bytes * runs(side.instructions[instruction])
+    return side.record.bytes_of(instruction) * side.record.runs(instruction)
+
+
+def _in_loop(side: Side, instruction: int) -> bool:
+    controls = side.record.controls(instruction)
+    return any(side.instructions[control].opcode == "while" for control in controls)
 
 
 def _maker(side: Side, instruction: int) -> str | None:
@@ -81,77 +87,79 @@ def _maker(side: Side, instruction: int) -> str | None:
 
 
 def _unmatched(
-    pair: Pair, listing: Callable[[Side], Iterable[Cost]], key: Callable[[Cost], Hashable]
-) -> Iterator[tuple[Side, Cost]]:
+    pair: Pair, listing: Callable[[Record], Iterable[Charge]], key: Callable[[Charge], Hashable]
+) -> Iterator[tuple[Side, Charge]]:
     """The costs that one side alone has. They cancel by site, and failing that by line."""
     sides = pair.old, pair.new
-    left = [list(listing(side)) for side in sides]
-    homes: tuple[Callable[[Side, Cost], Hashable], ...] = (
-        lambda side, cost: side.sites(cost.instruction),
-        lambda side, cost: side.place(cost.equations),
+    left = [list(listing(side.record)) for side in sides]
+    homes: tuple[Callable[[Side, Charge], Hashable], ...] = (
+        lambda side, charge: side.sites(charge.instruction),
+        lambda side, charge: side.place(charge.equations),
     )
     for home in homes:
         keys = [
-            [(home(side, it), key(it), side.in_loop(it.instruction)) for it in own]
+            [(home(side, it), key(it), _in_loop(side, it.instruction)) for it in own]
             for side, own in zip(sides, left)
         ]
         common = Counter(keys[0]) & Counter(keys[1])
         left = [_without(own, named, common.copy()) for own, named in zip(left, keys)]
-    return ((side, cost) for side, own in zip(sides, left) for cost in own)
+    return ((side, charge) for side, own in zip(sides, left) for charge in own)
 
 
-def _without(own: list[Cost], keys: Sequence[Hashable], dropped: Counter[Any]) -> list[Cost]:
+def _without(own: list[Charge], keys: Sequence[Hashable], dropped: Counter[Any]) -> list[Charge]:
     kept = []
-    for cost, key in zip(own, keys):
+    for charge, key in zip(own, keys):
         dropped[key] -= 1
         if dropped[key] < 0:
-            kept.append(cost)
+            kept.append(charge)
     return kept
 
 
 def _gained_or_lost(
-    pair: Pair, side: Side, cost: Cost, messages: tuple[str, str], detail: str
+    pair: Pair, side: Side, charge: Charge, messages: tuple[str, str], detail: str
 ) -> Change:
-    it, gained = side.instructions[cost.instruction], side is pair.new
+    it, gained = side.instructions[charge.instruction], side is pair.new
     message = messages[not gained]
-    if side.in_loop(cost.instruction):
+    if _in_loop(side, charge.instruction):
         message += ", inside a loop" + (
             f" ({it.executions:,} runs a call)" if it.executions else ""
         )
-    rows = ([], [cost.instruction]) if gained else ([cost.instruction], [])
+    rows = ([], [charge.instruction]) if gained else ([charge.instruction], [])
     return Change(
         "worse" if gained else "better",
         message,
-        side.place(cost.equations),
+        side.place(charge.equations),
         *rows,
-        cost.bytes * runs(it),
+        charge.bytes * side.record.runs(charge.instruction),
         [detail],
-        _maker(side, cost.instruction),
+        _maker(side, charge.instruction),
     )
 
 
 def _copies(pair: Pair) -> Iterator[Change]:
-    for side, cost in _unmatched(pair, costs.copies, lambda cost: cost.bytes):
-        detail = f"{cost.what} ({size(cost.bytes)})"
-        yield _gained_or_lost(pair, side, cost, ("new copy of {}", "copy of {} removed"), detail)
+    for side, charge in _unmatched(pair, costs.copies, lambda charge: charge.bytes):
+        detail = f"{charge.what} ({size(charge.bytes)})"
+        yield _gained_or_lost(pair, side, charge, ("new copy of {}", "copy of {} removed"), detail)
 
 
 def _collectives(pair: Pair) -> Iterator[Change]:
-    for side, cost in _unmatched(pair, costs.collectives, lambda cost: (cost.what, cost.bytes)):
-        messages = f"new {cost.what} of {{}}", f"{cost.what} of {{}} removed"
-        yield _gained_or_lost(pair, side, cost, messages, size(cost.bytes))
+    for side, charge in _unmatched(
+        pair, costs.collectives, lambda charge: (charge.what, charge.bytes)
+    ):
+        messages = f"new {charge.what} of {{}}", f"{charge.what} of {{}} removed"
+        yield _gained_or_lost(pair, side, charge, messages, size(charge.bytes))
 
 
 def _materialised(pair: Pair) -> Iterator[Change]:
     messages = "newly written to memory: {}", "no longer written to memory: {}"
-    for side, cost in _unmatched(pair, costs.tensors, lambda cost: cost.bytes):
-        yield _gained_or_lost(pair, side, cost, messages, f"{cost.what} ({size(cost.bytes)})")
+    for side, charge in _unmatched(pair, costs.tensors, lambda charge: charge.bytes):
+        yield _gained_or_lost(pair, side, charge, messages, f"{charge.what} ({size(charge.bytes)})")
 
 
 def _library_calls(pair: Pair) -> Iterator[Change]:
-    for side, cost in _unmatched(pair, costs.library_calls, lambda cost: cost.what):
+    for side, charge in _unmatched(pair, costs.library_calls, lambda charge: charge.what):
         change = _gained_or_lost(
-            pair, side, cost, ("now calls {}", "no longer calls {}"), cost.what
+            pair, side, charge, ("now calls {}", "no longer calls {}"), charge.what
         )
         yield change._replace(severity="change")
 
@@ -182,7 +190,7 @@ def _parted(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
         it = side.instructions[consumer]
         if it.kernel == consumer:
             continue
-        for producer in map(side.producer, it.operands):
+        for producer in [costs.producer(side.record, operand) for operand in it.operands]:
             ends = side.sites(producer), side.sites(consumer)
             if side.instructions[producer].role == "compute" and ends not in seen:
                 seen.add(ends)
@@ -210,12 +218,12 @@ def _twins(pair: Pair) -> Iterator[tuple[list[int], list[int]]]:
 
 def _recomputation(pair: Pair) -> Iterator[Change]:
     for olds, news in _twins(pair):
-        was = sum(runs(pair.old.instructions[it]) for it in olds)
-        now = sum(runs(pair.new.instructions[it]) for it in news)
+        was = sum(map(pair.old.record.runs, olds))
+        now = sum(map(pair.new.record.runs, news))
         if was != now:
             message = f"{{}} computed {_times(now)} a call, before {_times(was)}"
             it = pair.new.instructions[news[0]]
-            weight = abs(now - was) * pair.new.parsed(news[0]).shape.bytes
+            weight = abs(now - was) * pair.new.record.bytes_of(news[0])
             maker = _maker(pair.new, news[0]) if now > was else _maker(pair.old, olds[0])
             severity: Severity = "worse" if now > was else "better"
             place = _place(pair.new, news[0])
@@ -228,8 +236,11 @@ def _times(count: int) -> str:
 
 def _arithmetic(side: Side, instruction: int) -> tuple[float, str]:
     """The coarsest rounding of its operands and result, and their types and settings in words."""
-    it = side.parsed(instruction)
-    shapes = [it.shape, *(side.parsed(n).shape for n in side.instructions[instruction].operands)]
+    it = side.record.parsed(instruction)
+    shapes = [
+        it.shape,
+        *(side.record.parsed(n).shape for n in side.instructions[instruction].operands),
+    ]
     floats = sorted({s.dtype for s in shapes if not s.is_tuple and s.dtype[:1] in ("f", "b", "c")})
     chosen = [f"{key}={it.attributes[key]}" for key in _PRECISION_SETTINGS if key in it.attributes]
     return max(map(semantics.epsilon, floats), default=0), " ".join(["/".join(floats), *chosen])
@@ -258,9 +269,12 @@ def _in_memory(shape: hlo.Shape) -> list[int]:
 
 def _layouts(pair: Pair) -> Iterator[Change]:
     """Of tensors that both sides write. XLA may change a layout by reordering the dimensions."""
-    written = [{cost.instruction for cost in costs.tensors(it)} for it in (pair.old, pair.new)]
+    written = [
+        {charge.instruction for charge in costs.tensors(side.record)}
+        for side in (pair.old, pair.new)
+    ]
     for olds, news in _twins(pair):
-        was, now = pair.old.parsed(olds[0]).shape, pair.new.parsed(news[0]).shape
+        was, now = pair.old.record.parsed(olds[0]).shape, pair.new.record.parsed(news[0]).shape
         if olds[0] not in written[0] or news[0] not in written[1] or was.is_tuple or now.is_tuple:
             continue
         if was.dims == now.dims:
@@ -273,28 +287,32 @@ def _layouts(pair: Pair) -> Iterator[Change]:
             yield Change("change", "{}", place, olds, news, weight, [detail])
 
 
-def _all_instructions(side: Side) -> Iterator[Cost]:
-    for number, it in enumerate(side.instructions):
+def _all_instructions(record: Record) -> Iterator[Charge]:
+    for number, it in enumerate(record.tables.instructions):
         if it.role != "plumbing":
-            parsed = side.parsed(number)
-            form = f"{it.opcode} {type_name(parsed.shape)}"
+            parsed = record.parsed(number)
+            form = f"{it.opcode} {type_name(parsed.shape.leaves())}"
             whole = f"{form}\n{it.shape} {parsed.operation.literal} {settings(parsed)}"
-            yield Cost(number, whole, parsed.shape.bytes, it.equations)
+            yield Charge(number, whole, record.bytes_of(number), it.equations)
 
 
 def _other_changes(pair: Pair) -> Iterator[Change]:
     """For a difference that no rule has a word for, such as a kernel's tile size."""
-    left = list(_unmatched(pair, _all_instructions, lambda cost: cost.what))
+    left = list(_unmatched(pair, _all_instructions, lambda charge: charge.what))
     if pair.new.first and pair.relation.other_values:  # the lines that ask for them are named
-        left = [(side, it) for side, it in left if side.parsed(it.instruction).opcode != "constant"]
+        left = [
+            (side, it)
+            for side, it in left
+            if side.record.parsed(it.instruction).opcode != "constant"
+        ]
     forms = [(side.place(it.equations), it.what.partition("\n")[0]) for side, it in left]
     sides = defaultdict(set)
     for form, (side, _) in zip(forms, left):
         sides[form].add(side)
-    for form, (side, cost) in zip(forms, left):
+    for form, (side, charge) in zip(forms, left):
         both = len(sides[form]) == 2
         messages = ("other settings for {}",) * 2 if both else ("new {}", "{} removed")
-        change = _gained_or_lost(pair, side, cost, messages, form[1])
+        change = _gained_or_lost(pair, side, charge, messages, form[1])
         yield change._replace(severity="change", repeats=int(not both or side is pair.new))
 
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import hlo
 from covan_jax.explain.phrases import type_of
-from covan_jax.record.tables import Equation, Tables
+from covan_jax.record.record import Record
+from covan_jax.record.tables import Equation
 
 LONGEST_LINE = 1000  # a constant, or a kernel's settings, can fill megabytes
 
@@ -35,16 +36,17 @@ def jaxpr_lines(text: Sequence[str], equations: Sequence[Equation]) -> list[list
     return [owned.get(it.jaxpr_line, []) for it in equations]
 
 
-def final_columns(tables: Tables) -> dict[str, list[str]]:
+def final_columns(record: Record) -> dict[str, list[str]]:
     """By instruction: its text without the metadata, its type, and the computation it is in."""
-    written = {
-        it.name: (_cut(hlo.instruction_text(it, metadata=False)), part.name)
-        for part in hlo.parse(tables.final_text).computations
-        for it in part.instructions
+    homes = {
+        instruction: computation.name
+        for computation in record.final_module.computations
+        for instruction in computation.instructions
     }
-    rows = [written[it.id.rpartition("/")[2]] for it in tables.instructions]
+    rows = record.tables.instructions
+    parsed = list(map(record.parsed, range(len(rows))))
     return {
-        "text": [text for text, _ in rows],
-        "type": [type_of(it) for it in tables.instructions],
-        "computation": [name for _, name in rows],
+        "text": [_cut(hlo.instruction_text(instruction, metadata=False)) for instruction in parsed],
+        "type": list(map(type_of, rows)),
+        "computation": [homes[instruction] for instruction in parsed],
     }

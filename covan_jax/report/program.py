@@ -5,7 +5,6 @@ from typing import Any
 
 from covan_jax.explain.phrases import caveats
 from covan_jax.profiling import Profile
-from covan_jax.profiling.sites import Sites
 from covan_jax.record.record import Record
 from covan_jax.record.tables import Tables
 from covan_jax.report import listings
@@ -24,13 +23,14 @@ _INSTRUCTION = (
 
 
 def program_data(record: Record, profile: Profile | None, source: bool) -> dict[str, Any]:
-    tables, program, sites = record.tables, record.tables.program, Sites(record)
+    tables, program = record.tables, record.tables.program
     equations = _columns(tables.equations, _EQUATION)
     equations["line"] = [record.line_of(number) for number in range(len(tables.equations))]
-    instructions = _columns(tables.instructions, _INSTRUCTION) | listings.final_columns(tables)
+    instructions = _columns(tables.instructions, _INSTRUCTION) | listings.final_columns(record)
     instructions["has_origin"] = [bool(it.origins) for it in tables.instructions]
     jaxpr = listings.split_lines(program.jaxpr)
     equations["jaxpr_lines"] = listings.jaxpr_lines(jaxpr, tables.equations)
+    sources = program.sources if source else {}
     return {
         "name": program.name,
         "platform": program.target or program.platform,
@@ -38,9 +38,7 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
         "versions": program.versions,
         "basis": tables.basis,
         "caveats": [str(it) for it in caveats(record)],
-        "sources": [(file, listings.split_lines(text)) for file, text in program.sources.items()]
-        if source
-        else [],
+        "sources": [(file, listings.split_lines(text)) for file, text in sources.items()],
         "jaxpr": jaxpr,
         "stablehlo": listings.split_lines(program.stablehlo),
         "frames": _columns(tables.frames, _FRAME),
@@ -50,8 +48,8 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
         "collectives": tables.collectives,
         "stages": _columns(tables.stages, "pass_name pipeline changed"),
         **_events(tables),
-        "timing": timing_data(sites, profile),
-        "memory": memory_data(sites),
+        "timing": timing_data(record, profile),
+        "memory": memory_data(record),
     }
 
 

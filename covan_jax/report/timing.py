@@ -8,19 +8,18 @@ from covan_jax.errors import CovanError
 from covan_jax.profiling import Profile
 from covan_jax.profiling.exports.samples import samples_of
 from covan_jax.profiling.movement import Movement, movements
-from covan_jax.profiling.sites import Sites
 from covan_jax.profiling.timing import costs
 from covan_jax.profiling.timing.programs import module_name
 from covan_jax.profiling.timing.result import Kernel
 from covan_jax.profiling.timing.splitting import Splitter
-from covan_jax.record.record import Line
+from covan_jax.record.record import Line, Record
 
 
-def timing_data(sites: Sites, profile: Profile | None) -> dict[str, Any]:
+def timing_data(record: Record, profile: Profile | None) -> dict[str, Any]:
     """Times are of one call on one device. Those of the model mean something as shares only."""
     if profile is None:
-        return _charged(_modelled(sites), 1, movements(sites)) | {"basis": "model", "notes": []}
-    name, kernels = _own_kernels(sites, profile)
+        return _charged(_modelled(record), 1, movements(record)) | {"basis": "model", "notes": []}
+    name, kernels = _own_kernels(record, profile)
     calls = profile.steps[name] * len(profile.devices)
     moved = [it for it in profile.movements if it.program == name]
     others = profile.total_seconds - sum(it.seconds for it in kernels)
@@ -44,7 +43,8 @@ def _charged(kernels: list[Kernel], calls: int, moved: list[Movement]) -> dict[s
         for instruction in kernel.instructions:
             seconds[instruction] += kernel.seconds / calls / len(kernel.instructions)
         for site, fraction, overhead, _ in kernel.shares:
-            part = "overhead" if overhead else site.direction if site else "forward"
+            direction = site.direction if site else "forward"
+            part = "overhead" if overhead else direction
             shares[site and site.equation, part] += kernel.seconds * fraction / calls
             if overhead and movers.isdisjoint(kernel.instructions):
                 fused[site and site.line] += kernel.seconds * fraction / calls
@@ -67,13 +67,12 @@ def _charged(kernels: list[Kernel], calls: int, moved: list[Movement]) -> dict[s
     }
 
 
-def _own_kernels(sites: Sites, profile: Profile) -> tuple[str, list[Kernel]]:
+def _own_kernels(record: Record, profile: Profile) -> tuple[str, list[Kernel]]:
     """A trace can hold other programs, and other compilations under the same name."""
-    record = sites.record
     names = record.tables.program.name, module_name(record)
     for name in profile.steps:
         kernels = [it for it in profile.kernels if it.program == name]
-        if name.partition(" #")[0] in names and all(_agrees(sites, it) for it in kernels):
+        if name.partition(" #")[0] in names and all(_agrees(record, it) for it in kernels):
             return name, kernels
     raise CovanError(
         f"the profile was not made with this record of {names[0]}. "
@@ -81,24 +80,24 @@ def _own_kernels(sites: Sites, profile: Profile) -> tuple[str, list[Kernel]]:
     )
 
 
-def _agrees(sites: Sites, kernel: Kernel) -> bool:
-    tables = sites.record.tables
+def _agrees(record: Record, kernel: Kernel) -> bool:
+    tables = record.tables
     return all(it < len(tables.instructions) for it in kernel.instructions) and all(
         site.equation is not None
         and site.equation < len(tables.equations)
-        and site == sites.site(site.equation)
+        and site == record.site(site.equation)
         for site, *_ in kernel.shares
         if site
     )
 
 
-def _modelled(sites: Sites) -> list[Kernel]:
-    on_cpu = sites.record.tables.program.platform == "cpu"
+def _modelled(record: Record) -> list[Kernel]:
+    on_cpu = record.tables.program.platform == "cpu"
     machine = costs.CPU if on_cpu else costs.ACCELERATOR
-    splitter, kernels = Splitter(sites, machine), []
-    for number in sites.record.kernels:
+    splitter, kernels = Splitter(record, machine), []
+    for number in record.kernels:
         cost = costs.total(list(splitter.costs.of_kernel(number).values()))
-        runs = sites.instructions[number].executions or 1
-        seconds = runs * max(cost.arithmetic(machine), cost.bytes / machine.bytes)
+        runs = record.runs(number)
+        seconds = runs * cost.roofline(machine)
         kernels.append(Kernel("", "", (number,), seconds, seconds, runs, splitter.split([number])))
     return kernels

@@ -13,7 +13,6 @@ from rich.console import Group, RenderableType
 
 from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
-from covan_jax.profiling import memory
 from covan_jax.provenance import Provenance, analyze
 from covan_jax.running.notes import NOTE, Note
 from covan_jax.running.shelf import Shelf
@@ -101,15 +100,8 @@ def _saved(note: Note, record: Provenance, path: Path) -> Saved:
         kernels=len(kernels),
         added=sum(it.added for it in kernels),
         inferred=sum(it.evidence == "inferred" for it in kernels),
-        peak_bytes=_peak(record),
+        peak_bytes=record.allocated.total() if record.allocated else None,
     )
-
-
-def _peak(record: Provenance) -> int | None:
-    try:
-        return memory(record).peak_bytes
-    except CovanError:  # XLA dumped no buffer assignment
-        return None
 
 
 def _row(it: Saved) -> tuple[object, ...]:

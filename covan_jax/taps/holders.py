@@ -113,15 +113,6 @@ class Holders:
                     links[link.origin].append(Holder(number, link, shape))
         return dict(links)
 
-    def controls(self, instruction: int) -> list[int]:
-        """The loops and branches around a final instruction, outermost first."""
-        instructions, found = self.tables.instructions, []
-        while (parent := instructions[instruction].parent) is not None:
-            instruction = parent
-            if instructions[parent].opcode in opcodes.CONTROL_FLOW:
-                found.append(parent)
-        return found[::-1]
-
     def continues(self, control: int, equation: int) -> bool:
         """Whether a final loop or branch is the one that an equation was lowered to."""
         origins = map(self.tables.origins.__getitem__, self.tables.instructions[control].origins)
@@ -179,7 +170,8 @@ class Holders:
         equations = {it.id: it.equation for it in self.tables.origins}
         controls: dict[hlo.CallSite, int | None] = {}
         found = {}
-        for site in hlo.unfold(hlo.parse(self.tables.first_text)).walk():
+        assert self.record.first_module, "there are origins"
+        for site in hlo.unfold(self.record.first_module).walk():
             if site.caller is None:
                 controls[site] = None
             elif site.caller.instruction.opcode == "call":

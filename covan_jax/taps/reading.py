@@ -65,7 +65,10 @@ class Reader:
             return False
         for holder in self.holders.of(origins[0]):
             it = self.holders.tables.instructions[holder.instruction]
-            name, scope = it.id.rpartition("/")[2], self._scope(holder, controls)
+            name, scope = (
+                self.holders.record.name_of(holder.instruction),
+                self._scope(holder, controls),
+            )
             if scope and self.compilation.outline.can_probe(name, holder.link.result):
                 self.sources[step, result] = _Source(holder, name, scope, it.executions)
                 return True
@@ -75,7 +78,7 @@ class Reader:
         """The source's block that runs in step with the holder, which XLA may have hoisted."""
         instructions = self.holders.tables.instructions
         scope, blocks = self.program, (block for block in controls if not _runs_once(block))
-        for control in self.holders.controls(holder.instruction):
+        for control in self.holders.record.controls(holder.instruction):
             block = next(blocks, None)
             if not (
                 block and block.parent and self.holders.continues(control, block.parent.number)

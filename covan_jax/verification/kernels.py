@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
 from covan_jax.taps.probes import Probe, is_one_kernel
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
@@ -57,7 +58,7 @@ def _kernels(compilation: Compilation, result: Verification) -> Iterator[_Kernel
     calls = (n for n, it in enumerate(record.tables.instructions) if it.opcode == "call")
     for number in sorted([*record.kernels, *calls]):
         row = record.tables.instructions[number]
-        it = outline.instructions[row.id.rpartition("/")[2]]
+        it = outline.instructions[record.name_of(number)]
         if any(map(is_one_kernel, outline.enclosing(it.name))) or is_uninitialised(it):
             continue
         if it.opcode == "call" and not is_one_kernel(it):
@@ -113,7 +114,6 @@ def _difference(
         pairs = enumerate(zip(leaves(value), it.shape.leaves()))
         return {k: Tensor(x, shape.dtype) for k, (x, shape) in pairs}
 
-    reference, found = Reference(evaluate), list(leaves(results))
-    if it.opcode == "custom-call" and len(found) > 1 and found[-1].dtype.itemsize == 1:
-        found.pop()  # a library's scratch memory
-    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(found))), None)
+    reference = Reference(evaluate)
+    arrays = list(leaves(results))[: len(without_workspace(it.opcode, it.shape))]
+    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(arrays))), None)

@@ -6,7 +6,6 @@ import pytest
 
 import covan_jax as covan
 import hlo
-from covan_jax.profiling.peak import occupancy
 from tests.profiling import programs
 from tests.profiling.programs import line_marked
 
@@ -38,13 +37,12 @@ def test_residuals_belong_to_the_line_that_made_them(scanned):
 
 def test_the_peak_is_the_fullest_step(scanned):
     tables = scanned.tables
-    tenants = occupancy.tenants(tables)
 
     def temporaries(step):
         return sum(
             it.bytes
-            for it in occupancy.holdings(tables, tenants, step)
-            if tables.allocations[it.tenant.buffer.allocation].kind == "temporary"
+            for it in scanned.liveness.at(step)
+            if tables.allocations[it.tensor.buffer.allocation].kind == "temporary"
         )
 
     fullest = max(map(temporaries, range(len(tables.schedule))))

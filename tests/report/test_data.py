@@ -7,11 +7,10 @@ import jax.numpy as jnp
 import pytest
 
 import covan_jax as covan
+from covan_jax.capture import load_program
 from covan_jax.cli import main
-from covan_jax.profiling.peak import occupancy
 from covan_jax.record.tables import Equation
 from covan_jax.report import listings, write_comparison
-from covan_jax.report.memory import spans
 from tests.regression.programs import MATRIX, written
 from tests.report.pages import data_of
 
@@ -64,18 +63,32 @@ def _recurrent(w, xs):
     return (jax.lax.scan(cell, xs[0], xs)[1] ** 2).sum()
 
 
-def test_the_timeline_agrees_with_the_holdings_at_every_step():
-    step = jax.jit(jax.grad(_recurrent), donate_argnums=0)
-    tables = covan.trace(step, jnp.ones((32, 32)), jnp.ones((6, 16, 32))).tables
-    tenants, found = occupancy.tenants(tables), list(spans(tables))
-    steps = range(len(tables.schedule))
-    expected = [
-        sum(it.bytes for it in occupancy.holdings(tables, tenants, n) if it.alive) for n in steps
+def assert_the_timeline_has_the_figures_of_memory(record, page):
+    record.report(page)
+    spans, memory = data_of(page)["programs"][0]["memory"]["spans"], covan.memory(record)
+    totals = [
+        sum(size for first, last, size, *_ in spans if first <= step <= last)
+        for step in range(memory.steps)
     ]
-    assert len(set(expected)) > 5
-    assert [
-        sum(it.holding.bytes for it in found if it.first <= n <= it.last) for n in steps
-    ] == expected
+    assert len(set(totals)) > 1
+    assert max(totals) == totals[memory.step] == memory.peak_bytes - memory.gap_bytes
+    assert memory.gap_bytes >= 0
+    at_the_peak = [tuple(span[2:6]) for span in spans if span[0] <= memory.step <= span[1]]
+    assert sorted(at_the_peak) == sorted(
+        (buffer.bytes, buffer.reason, buffer.shape, buffer.name) for buffer in memory.buffers
+    )
+
+
+def test_the_timeline_has_the_figures_of_memory(tmp_path):
+    step = jax.jit(jax.grad(_recurrent), donate_argnums=0)
+    record = covan.trace(step, jnp.ones((32, 32)), jnp.ones((6, 16, 32)))
+    assert_the_timeline_has_the_figures_of_memory(record, tmp_path / "page.html")
+
+
+@pytest.mark.parametrize("name", ["scanned", "outputs"])
+def test_the_timeline_counts_shared_bytes_once_and_outputs_throughout(shared, tmp_path, name):
+    fn, args = load_program(f"{shared}/cases/faults/memory_views.py:{name}")
+    assert_the_timeline_has_the_figures_of_memory(covan.trace(fn, *args), tmp_path / "page.html")
 
 
 def test_an_equation_has_the_lines_that_its_parameters_run_on_to():

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from covan_jax.profiling.figures import UNATTRIBUTED
 from covan_jax.profiling.peak.result import Memory
-from covan_jax.profiling.sites import Site
 from covan_jax.profiling.timing.result import Profile
+from covan_jax.record.record import Site
 
 
 class Place(NamedTuple):

@@ -1,14 +1,14 @@
 """Why a buffer exists, and the line that it is charged to."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import cache, cached_property
+from functools import cache
 from typing import Literal, NamedTuple
 
 import hlo
-from covan_jax.profiling.peak.occupancy import Holding, Tenant
-from covan_jax.profiling.sites import Site, Sites
+from covan_jax.record.instructions import without_workspace
+from covan_jax.record.liveness import LiveRange, Span
+from covan_jax.record.record import Record, Site
 from covan_jax.record.tables import Direction
 
 Reason = Literal[
@@ -17,8 +17,6 @@ Reason = Literal[
 
 _SLICING = "broadcast_in_dim", "dynamic_slice", "dynamic_update_slice", "squeeze"
 _LONGEST_PATH = 32  # of reshapes and the like, from a slice to what computed it
-_ELEMENT = re.compile(r"\), index=(\d{1,9})")
-_OP_NAME = re.compile(r'op_name=("(?:\\.|[^"\\])*")')
 
 
 class LiveBuffer(NamedTuple):
@@ -36,13 +34,13 @@ class LiveBuffer(NamedTuple):
 
 
 class Explainer:
-    def __init__(self, sites: Sites) -> None:
-        self.sites, self.tables = sites, sites.record.tables
+    def __init__(self, record: Record) -> None:
+        self.record, self.tables = record, record.tables
         self._elements = cache(self._find_elements)
         self._directions = cache(self._find_directions)
 
-    def explain(self, holding: Holding) -> LiveBuffer:
-        buffer, lifetime = holding.tenant
+    def explain(self, span: Span) -> LiveBuffer:
+        buffer, lifetime = span.tensor
         allocation, number = self.tables.allocations[buffer.allocation], buffer.instruction
         name, site = "", None
         if number is not None:
@@ -50,24 +48,24 @@ class Explainer:
             if allocation.kind == "argument":
                 name, site = self._argument_name(number) or name, self._first_read(number)
             else:
-                site = self._maker(self.sites.root(number, buffer.index)) or self._maker(number)
-        reader = self._last_reader(holding.tenant)
+                site = self._maker(self.record.root(number, buffer.index)) or self._maker(number)
+        reader = self._last_reader(span.tensor)
         return LiveBuffer(
-            holding.bytes,
+            span.bytes,
             buffer.shape.partition("{")[0],
-            self._reason(holding.tenant, site),
+            self._reason(span.tensor, site),
             name,
             number,
             site,
             lifetime,
-            None if reader is None else self._maker(self.sites.root(reader)),
-            holding.alive,
+            None if reader is None else self._maker(self.record.root(reader)),
+            span.alive,
             allocation.kind == "argument" and allocation.output,
             allocation.space,
         )
 
-    def _reason(self, tenant: Tenant, site: Site | None) -> Reason:
-        buffer, lifetime = tenant
+    def _reason(self, tensor: LiveRange, site: Site | None) -> Reason:
+        buffer, lifetime = tensor
         kind = self.tables.allocations[buffer.allocation].kind
         if kind == "argument" or kind == "constant":
             return kind
@@ -76,12 +74,13 @@ class Explainer:
         if buffer.instruction is None:
             return "temporary"
         writer = self.tables.instructions[buffer.instruction]
-        scratch = writer.opcode == "custom-call" and buffer.index and buffer.shape[1:3] == "8["
-        if kind == "thread-local" or buffer.shape == "tuple" or scratch:
+        results = len(without_workspace(writer.opcode, hlo.parse_shape(writer.shape)))
+        is_scratch = writer.opcode == "custom-call" and buffer.index == (results,)
+        if kind == "thread-local" or buffer.shape == "tuple" or is_scratch:
             return "workspace"
-        if writer.role != "collective" and self.sites.payers(buffer.instruction).overhead:
+        if writer.role != "collective" and self.record.payers(buffer.instruction).overhead:
             return "copy"
-        reader = self._last_reader(tenant)
+        reader = self._last_reader(tensor)
         saved = (
             site is not None
             and site.direction == "forward"
@@ -91,40 +90,40 @@ class Explainer:
         )
         return "saved for backward" if saved else "temporary"
 
-    def _last_reader(self, tenant: Tenant) -> int | None:
-        if not tenant.lifetime or tenant.lifetime[1] >= len(self.tables.schedule):
+    def _last_reader(self, tensor: LiveRange) -> int | None:
+        if not tensor.lifetime or tensor.lifetime[1] >= len(self.tables.schedule):
             return None
-        return self.tables.schedule[tenant.lifetime[1]]
+        return self.tables.schedule[tensor.lifetime[1]]
 
     def _find_directions(self, number: int) -> set[Direction]:
         """Of an instruction's work. What only passes values on in a loop goes the loop's way."""
         instruction = self.tables.instructions[number]
         if instruction.role == "plumbing" and instruction.parent is not None:
             return self._directions(instruction.parent)
-        parts = map(self.tables.instructions.__getitem__, self.sites.beneath(number))
+        parts = map(self.tables.instructions.__getitem__, self.record.beneath(number))
         working = (part for part in parts if part.role in ("compute", "move", "collective"))
         return {self.tables.equations[it].direction for part in working for it in part.equations}
 
     def _maker(self, number: int) -> Site | None:
         """Of the equations whose work an instruction does, the last makes its tensor."""
-        equations = self.sites.payers(number).equations
+        equations = self.record.payers(number).equations
         inner = self._inner(equations) or self._stacked(number) or equations
-        made = [self.sites.site(it) for it in sorted(inner, reverse=True)]
+        made = [self.record.site(it) for it in sorted(inner, reverse=True)]
         # A forward tensor that the backward pass only transposes is still the forward line's.
         return min(made, key=lambda site: site.direction != "forward", default=None)
 
     def _inner(self, equations: tuple[int, ...]) -> list[int]:
         """Without loops and calls, and without the slicing and stacking that `scan` does itself."""
-        record, found = self.sites.record, []
+        inner = []
         for number in equations:
             equation = self.tables.equations[number]
             slicing = equation.primitive in _SLICING and self._at_its_loop(number)
-            if number not in record.containers and not slicing:
-                found.append(number)
-        return found
+            if number not in self.record.containers and not slicing:
+                inner.append(number)
+        return inner
 
     def _at_its_loop(self, number: int) -> bool:
-        record, loop = self.sites.record, self.tables.equations[number].parent
+        record, loop = self.record, self.tables.equations[number].parent
         while loop is not None and self.tables.equations[loop].primitive not in ("scan", "while"):
             loop = self.tables.equations[loop].parent
         return loop is not None and record.line_of(loop) == record.line_of(number)
@@ -132,22 +131,25 @@ class Explainer:
     def _stacked(self, number: int) -> list[int]:
         """What `scan` stacks belongs to the line that computed each slice."""
         update = self.tables.instructions[number]
-        found = update.operands[1:2] if update.opcode == "dynamic-update-slice" else ()
+        if update.opcode != "dynamic-update-slice":
+            return []
+        sources = update.operands[1:2]
         for _ in range(_LONGEST_PATH):
-            if not found:
+            if not sources:
                 break
-            instruction = self.tables.instructions[self.sites.root(found[0])]
-            computed = instruction.role == "compute" and self._inner(instruction.equations)
-            if computed or instruction.role == "control":
-                return computed or []
-            found = instruction.operands[:1]
+            instruction = self.tables.instructions[self.record.root(sources[0])]
+            if instruction.role == "control":
+                break
+            if instruction.role == "compute" and (computed := self._inner(instruction.equations)):
+                return computed
+            sources = instruction.operands[:1]
         return []
 
     def _first_read(self, argument: int) -> Site | None:
         readers, reached, seen = set[int](), [argument], {argument}
         for value in reached:
             for user in self._uses(value):
-                instruction, payers = self.tables.instructions[user], self.sites.payers(user)
+                instruction, payers = self.tables.instructions[user], self.record.payers(user)
                 if instruction.role == "fusion" or user in seen:
                     continue  # a fusion's parameter is a user too, and leads to the exact reader
                 seen.add(user)
@@ -161,42 +163,33 @@ class Explainer:
                     reached += [user, *self._returned_by(user)]
                 else:
                     readers.update(inner)
-        return self.sites.site(min(readers)) if readers else None
+        return self.record.site(min(readers)) if readers else None
 
     def _returned_by(self, number: int) -> list[int]:
         around = self.tables.instructions[number].parent
         if around is None or self.tables.instructions[around].role != "fusion":
             return []
-        return [around] if self.sites.inside[around][-1] == number else []
+        return [around] if self.record.children[around][-1] == number else []
 
     def _uses(self, value: int) -> Iterator[int]:
         """Its users, with a tuple that goes into a loop replaced by the loop's element of it."""
-        instructions, users = self.tables.instructions, self.sites.users
+        instructions, users = self.tables.instructions, self.record.users
         for user in users.get(value, ()):
             if instructions[user].opcode != "tuple":
                 yield user
                 continue
             index = instructions[user].operands.index(value)
             for loop in users.get(user, ()):
-                for inner in self.sites.inside.get(loop, ()):
+                for inner in self.record.children.get(loop, ()):
                     if instructions[inner].opcode == "parameter":
                         yield from self._elements(inner).get(index, ())
 
     def _find_elements(self, carry: int) -> dict[int, list[int]]:
         elements = defaultdict(list)
-        for user in self.sites.users.get(carry, ()):
-            if found := _ELEMENT.search(self._text(user)):
-                elements[int(found[1])].append(user)
+        for user in self.record.users.get(carry, ()):
+            if self.tables.instructions[user].opcode == "get-tuple-element":
+                elements[int(self.record.parsed(user).attributes["index"])].append(user)
         return elements
 
     def _argument_name(self, number: int) -> str:
-        found = _OP_NAME.search(self._text(number))
-        return hlo.string(found[1]) if found else ""
-
-    def _text(self, number: int) -> str:
-        line = self.tables.instructions[number].line
-        return "".join(self._final_lines[line - 1 : line])
-
-    @cached_property
-    def _final_lines(self) -> list[str]:
-        return self.tables.final_text.split("\n")
+        return self.record.final_module.source(self.record.parsed(number)).op_name

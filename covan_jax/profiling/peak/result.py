@@ -13,10 +13,8 @@ from covan_jax.display import Displayed
 from covan_jax.errors import CovanError
 from covan_jax.profiling.figures import TOP, UNATTRIBUTED, more_rows, percent, remarks
 from covan_jax.profiling.movement import Movement, movement_dicts, movement_tables, movements
-from covan_jax.profiling.peak import occupancy
 from covan_jax.profiling.peak.reasons import Explainer, LiveBuffer
-from covan_jax.profiling.sites import Sites
-from covan_jax.record.record import Record
+from covan_jax.record.record import Record, Site
 
 
 class LineMemory(NamedTuple):
@@ -123,47 +121,37 @@ class Memory(Displayed):
 
 def memory(record: Record) -> Memory:
     """The buffers alive at the peak, from XLA's buffer assignment. Nothing is run."""
-    tables, sites, warnings = record.tables, Sites(record), []
-    allocated: Counter[str] = Counter()
-    spaces: Counter[int] = Counter()
-    for allocation in tables.allocations:
-        allocated[allocation.kind] += allocation.bytes
-        spaces[allocation.space] += allocation.bytes
+    tables = record.tables
+    if not record.allocated:
+        raise CovanError(
+            f"the dump of {tables.program.name} has no buffer assignment: keep XLA's file "
+            "*after_optimizations-buffer-assignment.txt beside the last stage"
+        )
+    warnings = []
     if not tables.allocations:
-        allocated.update(_stated_totals(record))
         warnings.append(
             "XLA wrote no buffer assignment for this executable: only totals are known."
         )
     elif not tables.schedule:
         warnings.append("The dump has no live ranges: buffers that share a place show as one.")
-    tenants = occupancy.tenants(tables)
-    step = occupancy.peak_step(tables, tenants)
-    buffers = map(Explainer(sites).explain, occupancy.holdings(tables, tenants, step))
+    spaces: Counter[int] = Counter()
+    for allocation in tables.allocations:
+        spaces[allocation.space] += allocation.bytes
+    step = record.liveness.peak_step
+    buffers = map(Explainer(record).explain, record.liveness.at(step))
     running = tables.schedule[step] if step < len(tables.schedule) else None
     return Memory(
-        tables.program.name,
-        allocated.total(),
-        dict(allocated.most_common()),
-        dict(sorted(spaces.items())),
-        step,
-        len(tables.schedule),
-        "" if running is None else tables.instructions[running].id,
-        sorted(buffers, key=lambda buffer: -buffer.bytes),
-        movements(sites),
-        warnings,
+        name=tables.program.name,
+        peak_bytes=record.allocated.total(),
+        allocated=dict(record.allocated.most_common()),
+        spaces=dict(sorted(spaces.items())),
+        step=step,
+        steps=len(tables.schedule),
+        peak_instruction="" if running is None else tables.instructions[running].id,
+        buffers=sorted(buffers, key=lambda buffer: -buffer.bytes),
+        movements=movements(record),
+        warnings=warnings,
     )
-
-
-def _stated_totals(record: Record) -> dict[str, int]:
-    program = record.tables.program
-    if not program.memory:
-        raise CovanError(
-            f"the dump of {program.name} has no buffer assignment: keep XLA's file "
-            "*after_optimizations-buffer-assignment.txt beside the last stage"
-        )
-    stated = Counter(program.memory)
-    output = stated["output"] - stated["alias"]
-    return {"argument": stated["argument"], "output": output, "temporary": stated["temp"]}
 
 
 def _by_reason(buffers: list[LiveBuffer]) -> dict[str, int]:
@@ -193,15 +181,23 @@ def _buffer_dict(buffer: LiveBuffer) -> dict[str, Any]:
 
 
 def _buffer_row(buffer: LiveBuffer) -> tuple[object, ...]:
-    last = buffer.last_use
+    reason: str = buffer.reason
+    if buffer.donated:
+        reason += " (donated)"
+    if not buffer.alive:
+        reason += " (set aside)"
     return (
         terminal.size(buffer.bytes),
         buffer.shape,
-        buffer.reason + " (donated)" * buffer.donated + " (set aside)" * (not buffer.alive),
+        reason,
         buffer.site.line if buffer.site else "",
         buffer.name,
         "{}-{}".format(*buffer.lifetime) if buffer.lifetime else "",
-        f"{last.line}{'' if last.direction == 'forward' else f' ({last.direction})'}"
-        if last
-        else "",
+        _last_use(buffer.last_use),
     )
+
+
+def _last_use(site: Site | None) -> str:
+    if site is None:
+        return ""
+    return str(site.line) if site.direction == "forward" else f"{site.line} ({site.direction})"

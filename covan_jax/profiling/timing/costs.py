@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import hlo
-from covan_jax.profiling.sites import Sites
+from covan_jax.record.record import Record
 from hlo import opcodes
 from hlo.semantics.library import library_body
 
@@ -32,6 +32,10 @@ class Cost(NamedTuple):
     def arithmetic(self, machine: Machine) -> float:
         matrix = self.matrix_operations / machine.matrix_operations
         return self.operations / machine.operations + matrix
+
+    def roofline(self, machine: Machine) -> float:
+        """The least time, where arithmetic and memory traffic overlap."""
+        return max(self.arithmetic(machine), self.bytes / machine.bytes)
 
     def seconds(self, machine: Machine) -> float:
         return self.arithmetic(machine) + self.bytes / machine.bytes
@@ -113,35 +117,29 @@ def total(costs: Sequence[Cost]) -> Cost:
 class Costs:
     """The costs of one record's instructions."""
 
-    def __init__(self, sites: Sites) -> None:
-        self.sites, self.instructions = sites, sites.instructions
-        module = hlo.parse(sites.record.tables.final_text)
-        self._by_name = {it.name: it for c in module.computations for it in c.instructions}
-
-    def parsed(self, number: int) -> hlo.Instruction:
-        return self._by_name[self.instructions[number].id.rpartition("/")[2]]
+    def __init__(self, record: Record) -> None:
+        self.record, self.instructions = record, record.tables.instructions
 
     def of_kernel(self, kernel: int) -> dict[int, Cost]:
         """By instruction. A read costs its first reader, and a write whatever makes the result."""
         members = [
             number
-            for number in self.sites.record.members[kernel]
+            for number in self.record.members[kernel]
             if self.instructions[number].role not in ("applied", "fusion", "plumbing")
         ]
         if not members:
-            return {kernel: Cost(bytes=2 * self.parsed(kernel).shape.bytes)}
-        results = range(len(self.parsed(kernel).shape.elements) or 1)
-        roots = {self.sites.root(kernel, (result,)) for result in results}
+            return {kernel: Cost(bytes=2 * self.record.parsed(kernel).shape.bytes)}
+        results = range(len(self.record.parsed(kernel).shape.elements) or 1)
+        roots = {self.record.root(kernel, (result,)) for result in results}
         costs, read = {}, set()
         for number in members:
-            it, sources = self.parsed(number), self.instructions[number].operands
-            operands = [self.parsed(operand).shape for operand in sources]
-            update = opcodes.UPDATE_OPERAND.get(it.opcode) if len(operands) > 1 else None
-            written = it.shape if update is None else operands[update]
-            moved = written.bytes if number in roots else 0
+            it, sources = self.record.parsed(number), self.instructions[number].operands
+            operands = [self.record.parsed(operand).shape for operand in sources]
+            in_place = it.opcode in opcodes.IN_PLACE and len(operands) > 1
+            moved = self.record.bytes_of(number) if number in roots else 0
             for position, (operand, shape) in enumerate(zip(sources, operands)):
                 source = self._in_memory(operand, kernel)
-                if source is None or source in read or (update is not None and position == 0):
+                if source is None or source in read or (in_place and position == 0):
                     continue
                 if it.opcode in opcodes.PARTIAL_READS:
                     moved += min(shape.bytes, it.shape.bytes)

@@ -5,7 +5,6 @@ import numpy as np
 from covan_jax.capture import TARGETS
 from covan_jax.errors import CovanError
 from covan_jax.profiling.movement import movements
-from covan_jax.profiling.sites import Sites
 from covan_jax.profiling.timing import costs
 from covan_jax.profiling.timing.result import Kernel, Profile, Timeline
 from covan_jax.profiling.timing.splitting import Splitter
@@ -25,16 +24,13 @@ def estimate(record: Record) -> Profile:
     gpu, (matrix, link) = TARGETS[program.target], _MATRIX_AND_LINK[program.target]
     operations = gpu.multiprocessors * gpu.fp32_units * gpu.boost_ghz * 1e9
     machine = costs.Machine(operations, matrix, gpu.gigabytes_per_second * 1e9)
-    splitter = Splitter(Sites(record), machine)
-    sent = {it.instruction: it.bytes for it in record.tables.collectives}
+    splitter = Splitter(record, machine)
     kernels, trace, now = {}, Trace(), 0
     for number in record.kernels:
         instruction = record.tables.instructions[number]
         cost = costs.total(list(splitter.costs.of_kernel(number).values()))
-        bound = max(
-            cost.arithmetic(machine), cost.bytes / machine.bytes, sent.get(number, 0) / link
-        )
-        runs = 1 if instruction.executions is None else instruction.executions
+        bound = max(cost.roofline(machine), record.bytes_sent.get(number, 0) / link)
+        runs = record.runs(number)
         seconds = runs * (_LAUNCH_SECONDS + bound)
         shares = splitter.split([number])
         kernels[number] = Kernel(
@@ -43,15 +39,17 @@ def estimate(record: Record) -> Profile:
         start, now = now, min(now + round(seconds * 1e12), 2**62)
         operation = trace.operation(Operation(None, instruction.id))
         trace.add(operation, trace.track(program.target, "estimate"), start, now)
-    unbounded = any(record.tables.instructions[it].executions is None for it in kernels)
+    warnings = []
+    if any(record.tables.instructions[number].executions is None for number in kernels):
+        warnings.append("A loop of unknown length is counted as one iteration.")
     seconds_of = {number: kernel.seconds for number, kernel in kernels.items()}
     return Profile(
         list(kernels.values()),
         {program.target: sum(seconds_of.values())},
         {program.name: 1},
-        [it._replace(seconds=seconds_of.get(it.instruction)) for it in movements(splitter.sites)],
+        [it._replace(seconds=seconds_of.get(it.instruction)) for it in movements(splitter.record)],
         [f"Each kernel takes 2 µs and its operations or its bytes at the {gpu.name}'s peak rate."],
-        ["A loop of unknown length is counted as one iteration."] * unbounded,
+        warnings,
         Timeline(list(trace.tracks), trace.events(), np.arange(len(kernels))),
         program.target,
     )

@@ -3,11 +3,11 @@
 import re
 
 from covan_jax.capture.files import is_machinery, is_users, project_root
-from covan_jax.profiling.sites import Site
 from covan_jax.profiling.timing.splitting import Share
 from covan_jax.profiling.traces.events import Operation
 from covan_jax.record.op_names import direction, parse_op_name
 from covan_jax.record.paths import Paths
+from covan_jax.record.record import Site
 from covan_jax.record.tables import Frame
 
 _POSITION = re.compile(r"^(.+?):(\d{1,9})(?::-?\d+)?$", re.M)

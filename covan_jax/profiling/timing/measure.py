@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from covan_jax import terminal
 from covan_jax.errors import CovanError
 from covan_jax.profiling.movement import Movement, movements
-from covan_jax.profiling.sites import Sites
 from covan_jax.profiling.timing import busy, programs
 from covan_jax.profiling.timing.costs import ACCELERATOR, CPU, Machine
 from covan_jax.profiling.timing.labels import Labels
@@ -171,10 +170,10 @@ class _Reader:
 
     def __init__(self, program: _Program, machine: Machine, clock: _Clock) -> None:
         self.program, self.clock, self.labels = program, clock, Labels()
-        self.splitter = program.record and Splitter(Sites(program.record), machine)
+        self.splitter = program.record and Splitter(program.record, machine)
         resolved = {}
         if self.splitter:
-            resolved = programs.Names(self.splitter).resolve(list(program.numbers))
+            resolved = programs.Resolver(self.splitter.record).resolve(list(program.numbers))
         # The kernels that one instruction launches are one row, and so are its processes.
         self.groups: defaultdict[tuple[int, ...] | str, list[Operation]] = defaultdict(list)
         for operation in program.numbers:
@@ -240,5 +239,5 @@ class _Reader:
                 seconds[started] += kernel.seconds / len(kernel.instructions)
         return [
             it._replace(program=self.program.name, seconds=seconds.get(it.instruction))
-            for it in movements(self.splitter.sites, counts)
+            for it in movements(self.splitter.record, counts)
         ]

@@ -9,11 +9,10 @@ from tempfile import TemporaryDirectory
 from google.protobuf.message import DecodeError
 
 import hlo
+from covan_jax.engine import follow
 from covan_jax.errors import CovanError
-from covan_jax.profiling.timing.splitting import Splitter
 from covan_jax.profiling.traces.embedded import module_text
 from covan_jax.profiling.traces.events import Operation
-from covan_jax.provenance import analyze
 from covan_jax.record.record import Record
 from hlo import opcodes
 
@@ -50,7 +49,7 @@ def record_from_text(text: str, name: str) -> Record:
         file = Path(folder, "embedded.txt")
         file.write_text(text, "utf-8")
         try:
-            return analyze(file)
+            return follow(file)
         except (AssertionError, LookupError, TypeError, ValueError) as error:
             # The parser checks names and structure, but not that shapes and operands fit.
             raise CovanError(f"the trace's HLO of {name} is damaged: it is ill-typed") from error
@@ -77,7 +76,9 @@ def difference(
     record: Record, operations: Collection[Operation], embedded: hlo.Module | None
 ) -> str | None:
     """What shows that the record is not of the executable that ran, if anything does."""
-    shapes = {it.id.rpartition("/")[2]: it.shape for it in record.tables.instructions}
+    shapes = {
+        record.name_of(number): row.shape for number, row in enumerate(record.tables.instructions)
+    }
     for operation in operations:
         if _in_command_buffer(operation):
             continue
@@ -89,7 +90,7 @@ def difference(
             return f"{operation.name} is {ran[0]} in the trace and {own[0]} in the record"
     if embedded is None:
         return _never_ran(record, operations)
-    theirs, ours = _outline(embedded), _outline(hlo.parse(record.tables.final_text))
+    theirs, ours = _outline(embedded), _outline(record.final_module)
     for name in theirs | ours:
         if theirs.get(name) != ours.get(name):
             there, here = (_described(it, name) for it in (theirs, ours))
@@ -122,14 +123,14 @@ def _in_command_buffer(operation: Operation) -> bool:
     return bool(operation.kernel) and not named
 
 
-class Names:
+class Resolver:
     """The instructions that a trace's operation can be."""
 
-    def __init__(self, splitter: Splitter) -> None:
-        self.sites, self.splitter = splitter.sites, splitter
+    def __init__(self, record: Record) -> None:
+        self.record = record
         self._by_name = defaultdict(list)
-        for number, instruction in enumerate(splitter.instructions):
-            self._by_name[instruction.id.rpartition("/")[2]].append(number)
+        for number in range(len(record.tables.instructions)):
+            self._by_name[record.name_of(number)].append(number)
 
     def resolve(self, operations: Sequence[Operation]) -> dict[Operation, list[int]]:
         found = {it: self._by_name.get(it.name, []) for it in operations}
@@ -144,27 +145,30 @@ class Names:
         return found
 
     def _is_control(self, numbers: list[int]) -> bool:
-        return any(self.sites.instructions[it].opcode in ("call", "while") for it in numbers)
+        return any(
+            self.record.tables.instructions[it].opcode in ("call", "while") for it in numbers
+        )
 
     def _in_buffers(self, buffered: list[Operation], named: set[int]) -> dict[Operation, list[int]]:
         """A generated kernel is named after a fusion, and equal fusions reuse it.
 
         A library's kernel can be any call of its kind that has no event of its own.
         """
-        unseen = [it for it in self.sites.record.kernels if it not in named]
+        unseen = [it for it in self.record.kernels if it not in named]
         generated = defaultdict(list)
         launched = {it.kernel for it in buffered}
         for number in unseen:
-            parsed = self.splitter.costs.parsed(number)
+            parsed = self.record.parsed(number)
             reused = _REUSED.search(parsed.metadata)
             own = _kernel_name(parsed.name)
-            generated[_kernel_name(reused[1]) if reused and own not in launched else own].append(
-                number
-            )
+            name = _kernel_name(reused[1]) if reused and own not in launched else own
+            generated[name].append(number)
         kinds = defaultdict(list)
         for kernel, numbers in generated.items():
-            for number in numbers if kernel not in launched else ():
-                instruction = self.sites.instructions[number]
+            if kernel in launched:
+                continue
+            for number in numbers:
+                instruction = self.record.tables.instructions[number]
                 collective = instruction.role == "collective"
                 kinds["collective" if collective else instruction.opcode].append(number)
         return {it: generated.get(it.kernel) or kinds[_library_kind(it.kernel)] for it in buffered}

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from covan_jax.profiling.sites import Site, Sites
 from covan_jax.profiling.timing.costs import Costs, Machine
+from covan_jax.record.record import Record, Site
 from hlo import opcodes
 
 # When one instruction stands for several equations, as a matrix product with its bias does.
@@ -27,10 +27,10 @@ class Share(NamedTuple):
 
 
 class Splitter:
-    def __init__(self, sites: Sites, machine: Machine) -> None:
-        self.sites, self.machine, self.costs = sites, machine, Costs(sites)
-        self.instructions = sites.instructions
-        self._kernels = set(sites.record.kernels)
+    def __init__(self, record: Record, machine: Machine) -> None:
+        self.record, self.machine, self.costs = record, machine, Costs(record)
+        self.instructions = record.tables.instructions
+        self._kernels = set(record.kernels)
 
     def kernels_within(self, number: int, timed: Collection[int]) -> list[int]:
         """What an event's own time is spent on: a small loop runs as one event."""
@@ -39,7 +39,7 @@ class Splitter:
             return self.kernels_within(instruction.operands[0], ())
         if instruction.role != "control":
             return [number]
-        inside = self.sites.beneath(number)[1:]
+        inside = self.record.beneath(number)[1:]
         if any(it in timed for it in inside):
             return [number]
         return [it for it in inside if it in self._kernels] or [number]
@@ -47,22 +47,22 @@ class Splitter:
     def split(self, kernels: Sequence[int]) -> list[Share]:
         weights: defaultdict[tuple[int | None, bool, bool], float] = defaultdict(float)
         for kernel in kernels:
-            times = self.instructions[kernel].executions or 1
+            times = max(self.record.runs(kernel), 1)
             for number, seconds in self._seconds(kernel).items():
-                payers = self.sites.payers(number)
-                if payers.borrowed and not (around := self.sites.payers(kernel)).borrowed:
+                payers = self.record.payers(number)
+                if payers.borrowed and not (around := self.record.payers(kernel)).borrowed:
                     payers = around._replace(overhead=payers.overhead or around.overhead)
                 overhead = payers.overhead or self.instructions[kernel].added
                 for equation, part in self._parts(payers.equations, overhead).items():
                     weights[equation, overhead, payers.borrowed] += times * seconds * part
         whole = sum(weights.values())
         return [
-            Share(None if equation is None else self.sites.site(equation), weight / whole, *marks)
+            Share(None if equation is None else self.record.site(equation), weight / whole, *marks)
             for (equation, *marks), weight in weights.items()
         ]
 
     def _seconds(self, kernel: int) -> dict[int, float]:
-        if self.instructions[kernel].role == "control" or kernel not in self.sites.record.members:
+        if self.instructions[kernel].role == "control" or kernel not in self.record.members:
             return {kernel: 1.0}
         seconds = {
             n: cost.seconds(self.machine) for n, cost in self.costs.of_kernel(kernel).items()
@@ -71,12 +71,12 @@ class Splitter:
 
     def _parts(self, equations: tuple[int, ...], alike: bool) -> dict[int | None, float]:
         """The equations that force a copy pay alike for it."""
-        inner = [it for it in equations if it not in self.sites.record.containers] or equations
+        inner = [it for it in equations if it not in self.record.containers] or equations
         weights = {it: 1.0 if alike or len(inner) == 1 else self._weight(it) for it in inner}
         whole = sum(weights.values())
         return {it: weight / whole for it, weight in weights.items()} if weights else {None: 1.0}
 
     def _weight(self, number: int) -> float:
-        equation = self.sites.record.tables.equations[number]
+        equation = self.record.tables.equations[number]
         size = sum(math.prod(map(int, _DIMENSIONS.findall(it))) for it in equation.results)
         return _PRIMITIVE_WEIGHTS.get(equation.primitive, 1.0) * max(size, 1)

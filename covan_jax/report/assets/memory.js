@@ -13,7 +13,7 @@ const CHART = { width: 1200, height: 260, left: 76, top: 22, bottom: 24, columns
 
 function spansOf(program) {
   return program.memory.spans.map(
-    ([first, last, bytes, reason, shape, name, instruction, place]) => ({
+    ([first, last, bytes, reason, shape, name, instruction, place, isWritten]) => ({
       first,
       last,
       bytes,
@@ -22,6 +22,7 @@ function spansOf(program) {
       name,
       instruction: program.instructions[instruction],
       line: program.line(place),
+      isSetAside: !isWritten,
     }),
   );
 }
@@ -62,7 +63,7 @@ function memoryView(program) {
   const top = card(
     "timeline",
     "Memory timeline",
-    "bytes alive on one device. Click a step to see its buffers.",
+    "bytes alive or set aside on one device. Click a step to see its buffers.",
     chart.element,
     legend(reasons),
   );
@@ -164,7 +165,7 @@ function buffersTable(alive) {
   const rows = alive.map((it) => () => [
     size(it.bytes),
     h("code", it.shape),
-    it.reason,
+    it.isSetAside ? `${it.reason} (set aside)` : it.reason,
     lineLink(it.line),
     it.instruction ? link(`hlo:${it.instruction.id}`, it.name) : it.name,
   ]);
