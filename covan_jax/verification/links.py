@@ -15,6 +15,7 @@ from covan_jax.verification.stages import Baseline
 from covan_jax.verification.verdict import Finding, Tally
 from hlo import leaves, opcodes
 from hlo.semantics import ELEMENTWISE, Value
+from hlo.semantics.comparison import is_inexact
 from hlo.semantics.values import Array
 
 _F16_STEP = 2.0**-24  # between its subnormal numbers
@@ -110,7 +111,7 @@ class FirstNonFinite:
         self._found: tuple[int, str] | None = None
 
     def see(self, name: str, it: hlo.Instruction, operands: Sequence[Value], x: Value) -> None:
-        if self._found or not isinstance(x, np.ndarray) or x.dtype.kind not in "fc":
+        if self._found or not isinstance(x, np.ndarray) or not is_inexact(x):
             return
         number = self.record.instruction_numbers.get(name)
         if number is None or not operands or it.opcode in opcodes.NESTING:
@@ -118,7 +119,7 @@ class FirstNonFinite:
         role = self.record.tables.instructions[number].role
         if (role != "compute" and it.opcode != "convert") or np.isfinite(x).all():
             return
-        floats = [y for y in leaves(tuple(operands)) if y.dtype.kind in "fc"]
+        floats = [y for y in leaves(tuple(operands)) if is_inexact(y)]
         tests = ("NaN", np.isnan, np.isnan), ("an infinity", np.isinf, lambda y: ~np.isfinite(y))
         for what, is_bad, excuses in tests:
             new = is_bad(x)
@@ -133,7 +134,7 @@ class FirstNonFinite:
             return None
         number, what = self._found
         it = self.record.tables.instructions[number]
-        floats = (x for x, _ in final.outputs.values() if x.dtype.kind in "fc")
+        floats = (x for x, _ in final.outputs.values() if is_inexact(x))
         finite = not final.obstacles and all(np.isfinite(x).all() for x in floats)
         return Finding(
             "non-finite",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hlo.semantics.comparison import distance, magnitude
 from hlo.semantics.values import Array, epsilon, hold, limits
 
 MARGIN = 4  # times the furthest that a trial strayed
@@ -54,10 +55,10 @@ class Reference:
         found = hold(found, dtype).reshape(expected.shape)
         if np.array_equal(found, expected):
             return None
-        distance = _distance(found, expected)
-        while (beyond := distance > self.tolerance(key, gap)).any():
+        apart = distance(found, expected)
+        while (beyond := apart > self.tolerance(key, gap)).any():
             if self._trials == MOST_TRIALS:
-                at = np.unravel_index(np.argmax(np.where(beyond, distance, -1)), beyond.shape)
+                at = np.unravel_index(np.argmax(np.where(beyond, apart, -1)), beyond.shape)
                 worst = tuple(map(int, at)), expected[at].item(), found[at].item()
                 return Difference(int(beyond.sum()), beyond.size, *worst)
             self._try_once_more()
@@ -67,7 +68,7 @@ class Reference:
         (expected, dtype), spread = self.tensors[key], self._spread.get(key, np.zeros(()))
         if not epsilon(dtype):
             return MARGIN * spread
-        size = np.where(np.isfinite(expected), np.abs(expected), 0)
+        size = magnitude(expected)
         # An element may have been spared by chance, so it gets the tensor's typical noise too.
         some = np.sort(spread.reshape(-1)[:: spread.size // _MEDIAN_OF + 1])
         typical = some[(some.size - 1) // 2]
@@ -94,18 +95,6 @@ class Reference:
     def _try_once_more(self) -> None:
         for key, (values, _) in self._evaluate(self._trials).items():
             if key in self.tensors and values.shape == self.tensors[key].values.shape:
-                strayed = _distance(values, self.tensors[key].values)
+                strayed = distance(values, self.tensors[key].values)
                 self._spread[key] = np.maximum(self._spread.get(key, 0), strayed)
         self._trials += 1
-
-
-def _distance(a: Array, b: Array) -> Array:
-    """Infinite between NaN and a number, and zero between two NaNs."""
-    with np.errstate(all="ignore"):
-        if a.dtype.kind not in "fc":  # large integers that differ can be one float
-            return np.asarray(np.maximum(np.abs(a.astype(float) - b.astype(float)), a != b))
-        distance = np.asarray(np.abs(a - b))
-    if np.isnan(distance).any():
-        alike = (a == b) | (np.isnan(a) & np.isnan(b))
-        return np.where(np.isnan(distance), np.where(alike, 0, np.inf), distance)
-    return distance

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from hlo.semantics.comparison import is_inexact, magnitude
 from hlo.semantics.elementwise import ELEMENTWISE
 from hlo.semantics.interpreter import Bound, Compute
 from hlo.semantics.values import Array, Value, epsilon, limits, storage_dtype
@@ -68,14 +69,14 @@ class Rounding:
     def _rounded(self, value: Value, shape: Shape, error: float | None) -> Value:
         if isinstance(value, tuple):
             return tuple(self._rounded(x, s, error) for x, s in zip(value, shape.elements))
-        if self._own_range and value.dtype.kind in "fc":
+        if self._own_range and is_inexact(value):
             value = value.astype(storage_dtype(shape.dtype)).astype(value.dtype)
             if self._sign < 0:  # most machines flush subnormal numbers
                 value = np.where(np.abs(value) < float(limits(shape.dtype).tiny), 0, value)
         return self._moved(value, error) if error else value
 
     def _moved(self, value: Value, error: float) -> Value:
-        if isinstance(value, tuple) or value.dtype.kind not in "fc":
+        if isinstance(value, tuple) or not is_inexact(value):
             return value
         assert self._random
         start = self._random.randrange(_NOISE_LENGTH)
@@ -95,7 +96,7 @@ def _tied(operands: Sequence[Any], dtype: str) -> Sequence[Value]:
     x, y = operands
     if not epsilon(dtype):
         return operands
-    size = np.where(np.isfinite(x), np.abs(x), 0)
+    size = magnitude(x)
     reach = 2 * epsilon(dtype) * size + 16 * min(epsilon(dtype), epsilon("f32")) * size.max(
         initial=0
     )

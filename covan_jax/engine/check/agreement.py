@@ -9,6 +9,7 @@ from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.match.relation import Verdict
 from covan_jax.modes import Positions
 from hlo import semantics
+from hlo.semantics.comparison import distance, identical, is_inexact, magnitude
 
 _FLOAT64_ERROR = 1e-9
 _NUDGES = 6
@@ -21,11 +22,11 @@ def agreement(region: Region, chosen: Plan, trial: Trial, positions: Positions) 
     def sides(nudge: int) -> list[Array]:
         evaluation = Evaluation(region, chosen.whole, trial, nudge)
         values = [evaluation.read(side, positions) for side in (region.old, region.new)]
-        return [it if it.dtype.kind in "fc" else it.astype(np.int64) for it in values]
+        return [side if is_inexact(side) else side.astype(np.int64) for side in values]
 
     old, new = sides(0)
     finite = np.isfinite(old) & np.isfinite(new)
-    same = (old == new) | ((old != old) & (new != new))
+    same = identical(old, new)
     literal = all(term.action for term in region.terms)
     verdict = Verdict.EQUAL if literal or (finite | (old == new)).any() else Verdict.UNKNOWN
     if same.all():
@@ -48,16 +49,17 @@ def agreement(region: Region, chosen: Plan, trial: Trial, positions: Positions) 
 
 
 def _distance(a: Array, b: Array) -> Array:
-    """Of integers, only whether they differ: subtracting could overflow."""
-    return np.asarray(np.abs(a - b) if a.dtype.kind in "fc" else a != b, float)
+    """Of integers, only whether they differ. A nudge that ends in NaN explains nothing."""
+    apart = distance(a, b, undefined=np.nan)
+    return apart if is_inexact(a) else np.minimum(apart, 1)
 
 
 def _allowed(region: Region, values: Array, finite: Array) -> Array:
-    if values.dtype.kind not in "fc":
+    if not is_inexact(values):
         return np.zeros(values.shape)
     rounding = max(term.rounding for term in region.terms)
-    magnitude = np.abs(values, where=finite, out=np.zeros(values.shape))
-    return np.asarray(magnitude * (_FLOAT64_ERROR + rounding) + 1e-13 * magnitude.max() + 1e-290)
+    size = np.where(finite, magnitude(values), 0)
+    return np.asarray(size * (_FLOAT64_ERROR + rounding) + 1e-13 * size.max() + 1e-290)
 
 
 def _has_special_constant(region: Region) -> bool:
@@ -66,4 +68,4 @@ def _has_special_constant(region: Region) -> bool:
         for action, *_ in region.terms
         if action and action.kind is Kind.CONSTANT and action.bound and action.shape.size
     )
-    return any(it.dtype.kind == "f" and not np.isfinite(it).all() for it in constants)
+    return any(values.dtype.kind == "f" and not np.isfinite(values).all() for values in constants)

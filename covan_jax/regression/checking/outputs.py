@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import hlo
+from hlo.semantics.comparison import distance, identical, magnitude
 
 Array = NDArray[Any]
 
@@ -29,7 +30,7 @@ def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> Differenc
         return None
     before, after = _widened(old), _widened(new)
     finite = np.isfinite(before) & np.isfinite(after)
-    unequal = (before != after) & ~(np.isnan(before) & np.isnan(after))
+    unequal = ~identical(before, after)
     if (special := unequal & ~finite).any():
         what = f"has another pattern of NaN and infinity: {_example(old, new, special, special)}"
         return Difference(True, what, math.inf)
@@ -40,7 +41,7 @@ def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> Differenc
         return None
 
     before, after = np.where(finite, before, 0), np.where(finite, after, 0)
-    errors, magnitudes = np.abs(after - before), np.abs(before)
+    errors, magnitudes = distance(after, before), magnitude(before)
     # An element near zero is a difference of larger terms, and has their rounding errors.
     scale = np.maximum(magnitudes + np.median(magnitudes), np.finfo(np.float64).tiny)
     with np.errstate(over="ignore"):
@@ -60,7 +61,7 @@ def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> Differenc
 
 
 def _moves_as_far(before: Array, errors: Array, beyond: Array, nudged: Array) -> bool:
-    moved = np.nan_to_num(np.abs(_widened(nudged) - before), nan=0, posinf=0)
+    moved = magnitude(distance(_widened(nudged), before))
     if not _epsilon(nudged):  # such as an argmax among near ties
         return bool(np.count_nonzero(beyond) <= 4 * np.count_nonzero(moved))
     # Rank by rank, so that the wide rounding of one large element excuses no other element.
