@@ -40,10 +40,6 @@ class Provenance(Record, Displayed):
 
         return summary(self)
 
-    def __repr__(self) -> str:
-        counts = f"{len(self.tables.equations)} equations, {len(self.kernels)} kernels"
-        return f"<Provenance of {self.tables.program.name}: {counts}>"
-
 
 def analyze(
     folder: str | os.PathLike[str],

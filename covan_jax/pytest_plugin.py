@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 if TYPE_CHECKING:
-    from covan_jax.regression.guards import Guard
+    from covan_jax.guards import Guard
 
 _WRITTEN = pytest.StashKey[list[str]]()
 
@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def covan(request: pytest.FixtureRequest) -> Iterator["Guard"]:
     """Compiles a function for assertions: `covan(fn, *args, target="h100").assert_baseline()`."""
-    from covan_jax.regression.guards import Baselines, Guard
+    from covan_jax.guards import Baselines, Guard
 
     baselines = Baselines(request.path, request.node.nodeid, request.config.option.covan_update)
     yield Guard(baselines)

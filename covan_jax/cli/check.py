@@ -3,6 +3,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from covan_jax import log
 from covan_jax.capture import TARGETS
 from covan_jax.cli import common
 from covan_jax.cli.comparing import add_markdown, add_report, show, write_asked_report
@@ -55,7 +56,13 @@ def add_running_options(parser: ArgumentParser) -> None:
 @contextmanager
 def announcing() -> Iterator[Announce]:
     with common.progress_bar("starting") as progress:
-        yield lambda doing: progress(0, 1, doing) if progress else None
+
+        def announce(doing: str) -> None:
+            log.info("%s", doing)
+            if progress:
+                progress(0, 1, doing)
+
+        yield announce
 
 
 def check_sides(

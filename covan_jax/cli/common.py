@@ -11,13 +11,14 @@ from typing import Any, Protocol
 import msgspec
 from rich.console import RenderableType
 
-from covan_jax import terminal
+from covan_jax import log, terminal
 from covan_jax.capture import TARGETS, load_program
-from covan_jax.engine import Progress
+from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
+from covan_jax.explain.summary import summary
 from covan_jax.files import write_atomically
-from covan_jax.provenance import Provenance, analyze, load
-from covan_jax.record.storage import is_record
+from covan_jax.record import storage
+from covan_jax.record.record import Record
 
 PROGRAM_HELP = "file.py:name, a function that returns (fn, args)"
 SUBJECT_HELP = "a .covan file, a folder that XLA dumped into, or a PROGRAM (file.py:name)"
@@ -51,8 +52,8 @@ def add_source(parser: ArgumentParser) -> None:
 
 @contextmanager
 def progress_bar(doing: str) -> Iterator[Progress | None]:
-    """On standard error, and only where a person is watching."""
-    if not sys.stderr.isatty():
+    """On standard error, and only where a person is watching and no log is shown."""
+    if not sys.stderr.isatty() or log.is_on():
         yield None
         return
     from rich import progress
@@ -75,31 +76,34 @@ def is_program(subject: str) -> bool:
     return subject.endswith(".py") or (":" in subject and not Path(subject).exists())
 
 
-def trace_program(program: str, target: str | None, devices: int | None) -> Provenance:
+def trace_program(program: str, target: str | None, devices: int | None) -> Record:
     fn, args = load_program(program, target=target, devices=devices)
     from covan_jax.capture import capture  # only now: the program may set JAX up before its import
 
     with TemporaryDirectory(prefix="covan-") as folder, progress_bar("compiling") as progress:
         capture(fn, args, {}, Path(folder), target=target, devices=devices)
-        return analyze(folder, progress=progress)
+        return follow(folder, progress=progress)
 
 
-def open_subject(subject: str, options: Namespace) -> Provenance:
+def open_subject(subject: str, options: Namespace) -> Record:
     """The record of a FILE, a DUMP or a PROGRAM."""
     path, target = Path(subject), getattr(options, "target", None)
     if is_program(subject):
+        log.info("compiling %s", subject)
         return trace_program(subject, target, getattr(options, "devices", None))
     if not path.exists():
         raise CovanError(f"there is no file or folder {subject}")
     if target:
         raise CovanError(f"{subject} is compiled already: --target is for a PROGRAM")
-    if path.is_file() and is_record(path):
-        return load(path)
+    if path.is_file() and storage.is_record(path):
+        log.info("reading the record %s", path)
+        return Record(storage.load(path))
+    log.info("reading the dump %s", path)
     with progress_bar("reading") as progress:
-        return analyze(path, getattr(options, "module", None), progress)
+        return follow(path, getattr(options, "module", None), progress)
 
 
-def write_json(result: Result, options: Namespace) -> None:
+def write_json(result: Result | Record, options: Namespace) -> None:
     if options.json:
         write_atomically(options.json, msgspec.json.encode(result.to_dict()) + b"\n")
 
@@ -113,9 +117,10 @@ def add_output(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="save the record, as FILE.covan")
 
 
-def save_and_show(record: Provenance, subject: str, options: Namespace) -> None:
+def save_and_show(record: Record, subject: str, options: Namespace) -> None:
     if options.output:
         record.save(options.output)
-    show(record, options)
+    write_json(record, options)
+    terminal.console().print(summary(record))
     ask = f"covan why {options.output or subject} KERNEL|FILE.py:LINE"
     terminal.console().print(terminal.text(f"\nAsk about any of them: {ask}", "dim"))

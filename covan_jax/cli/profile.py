@@ -10,7 +10,7 @@ from covan_jax.profiling.recording import profile_call
 from covan_jax.profiling.timing.measure import measure
 from covan_jax.profiling.timing.result import TABLES
 from covan_jax.profiling.traces.files import read_trace
-from covan_jax.provenance import Provenance
+from covan_jax.record.record import Record
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -85,7 +85,7 @@ def _of_traces(options: Namespace) -> Profile:
     return measure(trace, records)
 
 
-def _records(dump: str, ran: set[str], options: Namespace) -> list[Provenance]:
+def _records(dump: str, ran: set[str], options: Namespace) -> list[Record]:
     """A whole script's dump has many modules, of which those that ran are wanted."""
     if options.module is None and Path(dump).is_dir():
         modules = hlo.find_dumps(dump)

@@ -7,7 +7,7 @@ from covan_jax.cli import common
 from covan_jax.errors import CovanError
 from covan_jax.profiling import Profile, estimate, read_profile
 from covan_jax.profiling.recording import profile_call
-from covan_jax.provenance import Provenance
+from covan_jax.record.record import Record
 from covan_jax.regression import diff
 from covan_jax.report import write_comparison, write_report
 
@@ -55,7 +55,7 @@ def run(options: Namespace) -> int:
     return comparison.exit_status if comparison else 0
 
 
-def _open(options: Namespace) -> tuple[Provenance, Profile | None]:
+def _open(options: Namespace) -> tuple[Record, Profile | None]:
     if options.profile and common.is_program(options.subject) and not options.target:
         fn, args = load_program(options.subject, devices=options.devices)
         with common.progress_bar("compiling") as progress:

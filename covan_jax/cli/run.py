@@ -7,10 +7,10 @@ from covan_jax import terminal
 from covan_jax.capture import TARGETS
 from covan_jax.cli import common
 from covan_jax.errors import CovanError
+from covan_jax.running.folder import Shelf
 from covan_jax.running.notes import Orders
 from covan_jax.running.outcome import Outcome
 from covan_jax.running.process import end_as, run_python
-from covan_jax.running.shelf import Shelf
 
 
 def configure(parser: ArgumentParser) -> None:

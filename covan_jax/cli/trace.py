@@ -1,5 +1,6 @@
 from argparse import ArgumentParser, Namespace
 
+from covan_jax import log
 from covan_jax.cli import common
 
 
@@ -10,6 +11,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
+    log.info("compiling %s", options.program)
     record = common.trace_program(options.program, options.target, options.devices)
     common.save_and_show(record, options.program, options)
     return 0

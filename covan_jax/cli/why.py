@@ -1,6 +1,7 @@
 from argparse import ArgumentParser, Namespace
 
 from covan_jax.cli import common
+from covan_jax.explain.answers import why
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -11,5 +12,5 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    common.show(common.open_subject(options.subject, options).why(options.question), options)
+    common.show(why(common.open_subject(options.subject, options), options.question), options)
     return 0

@@ -7,6 +7,7 @@ from typing import Any
 
 from rich.console import Group, RenderableType
 
+from covan_jax import log
 from covan_jax.display import Displayed
 from covan_jax.explain.phrases import caveats, cut_table, fate, lines_table, repeated, type_of
 from covan_jax.record.record import Line, Record
@@ -45,6 +46,7 @@ class Answer(Displayed):
 
 
 def why(record: Record, subject: str) -> Answer:
+    log.info("explaining %s", subject)
     tables, line = record.tables, record.find_line(subject)
     if line is None:
         number = record.find_instruction(subject)

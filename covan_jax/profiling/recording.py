@@ -10,13 +10,14 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from covan_jax import log
 from covan_jax.capture.errors import explained
 from covan_jax.display import Displayed
-from covan_jax.engine import Progress
+from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
 from covan_jax.profiling.timing.measure import read_profile
 from covan_jax.profiling.timing.result import Profile
-from covan_jax.provenance import Provenance, analyze
+from covan_jax.record.record import Record
 from covan_jax.terminal import duration
 
 MAX_STEPS = 10_000
@@ -67,7 +68,7 @@ def profile_call(
     steps: int | None = None,
     log_folder: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
-) -> tuple[Profile, Provenance]:
+) -> tuple[Profile, Record]:
     """Compile `fn(*args)`, warm it up and profile some calls of that very executable."""
     from covan_jax.capture import capture
 
@@ -75,11 +76,12 @@ def profile_call(
         raise CovanError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
     with TemporaryDirectory(prefix="covan-") as dump:
         run = _runner(capture(fn, args, {}, dump), fn, args)
-        record = analyze(dump, progress=progress)
+        record = follow(dump, progress=progress)
     run()
     untraced = run()
     steps = steps or max(1, min(_MOST_STEPS, int(_ENOUGH_SECONDS / untraced)))
     untraced = min([untraced, *(run() for _ in range(min(steps, _MOST_STEPS) - 1))])
+    log.info("tracing %d steps of %s each", steps, duration(untraced))
     with _folder(log_folder) as folder:
         with _tracing(folder) as written:
             traced = min(run() for _ in range(steps))

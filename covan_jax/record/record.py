@@ -1,6 +1,5 @@
 """Look-ups on the tables, which every feature shares."""
 
-import difflib
 import os
 import re
 from collections import Counter
@@ -63,6 +62,10 @@ class Record(InstructionQueries):
     def __init__(self, tables: Tables) -> None:
         super().__init__(tables)
         self._sites: dict[int, Site] = {}
+
+    def __repr__(self) -> str:
+        counts = f"{len(self.tables.equations)} equations, {len(self.kernels)} kernels"
+        return f"<{type(self).__name__} of {self.tables.program.name}: {counts}>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.covan` file, which `covan.load` reads under any version of JAX or none.
@@ -161,6 +164,8 @@ class Record(InstructionQueries):
             return numbers[found[0]]
         if found:
             raise CovanError(f"{name} is in several calls. Choose one of {', '.join(found[:10])}")
+        import difflib  # slow to import, and needed for this mistake alone
+
         similar = [id for id in numbers if id[:3] == name[:3]][:5000]
         close = difflib.get_close_matches(name, similar, 3)
         hint = (

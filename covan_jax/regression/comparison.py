@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from covan_jax import log
 from covan_jax.engine import follow
+from covan_jax.findings import Finding
 from covan_jax.garbage import no_garbage_collection
 from covan_jax.record import storage
 from covan_jax.record.record import Record
 from covan_jax.regression import costs, programs
-from covan_jax.regression.findings import Comparison, Finding, Measure
 from covan_jax.regression.identity import Terms
 from covan_jax.regression.passes import Passes
 from covan_jax.regression.peaks import PEAK, compare_peaks
+from covan_jax.regression.result import Comparison, Measure, worst_first
 from covan_jax.regression.sides import Pair, Side
 from covan_jax.regression.structure import compare_structure
 
@@ -47,8 +49,10 @@ def compare(pair: Pair) -> Comparison:
     old, new = pair.old, pair.new
     result = Comparison("same", (_label(old), _label(new)), records=(old.record, new.record))
     result.equations, result.notes = pair.equations, list(_caveats(pair))
+    log.info("comparing the peaks of memory")
     peak, result.findings = compare_peaks(pair)
     result.measures = [*_measures(pair), *peak]
+    log.info("comparing the kernels and the passes")
     terms = Terms(optimised=True)
     before, after = terms.identify(old.final), terms.identify(new.final)
     level, passes = programs.first_difference(pair), Passes(pair)
@@ -66,7 +70,7 @@ def compare(pair: Pair) -> Comparison:
         result.first_difference = level or "hlo"
         result.findings += _explain(pair, passes, result, given_otherwise=level is not None)
     result.verdict = "regressed" if _escalate(pair, result) else "changed"
-    result.findings.sort(key=Finding.rank)
+    result.findings = worst_first(result.findings)
     return result
 
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from covan_jax.findings import Involved, Place
 from covan_jax.record.record import Site
-from covan_jax.regression.findings import Rows
-from covan_jax.regression.sides import Place, Side
+from covan_jax.regression.sides import Side
 
 _LEAST_SHARE = 0.1
 
@@ -19,8 +19,8 @@ class Ledger:
                 self.amounts[side.places[site.equation]] += amount
                 self._equations[side.places[site.equation]].add(site.equation)
 
-    def rows(self, place: Place | None) -> Rows:
-        return Rows(equations=tuple(sorted(self._equations[place])))
+    def rows(self, place: Place | None) -> Involved:
+        return Involved(equations=tuple(sorted(self._equations[place])))
 
 
 def largest_changes(old: Ledger, new: Ledger, whole: float) -> list[tuple[Place, float]]:

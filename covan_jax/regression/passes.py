@@ -8,9 +8,10 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
+from covan_jax.findings import Finding, Involved, Place
 from covan_jax.record.tables import Event
-from covan_jax.regression.findings import Finding, PassChange, Rows
-from covan_jax.regression.sides import Pair, Place, Side
+from covan_jax.regression.result import PassChange
+from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import listed
 from hlo import opcodes
 
@@ -225,8 +226,8 @@ class Passes:
                 place,
                 name,
                 weight=was.total() + now.total(),
-                old=Rows(equations=tuple(sorted(old_rows))),
-                new=Rows(equations=tuple(sorted(new_rows))),
+                old=Involved(equations=tuple(sorted(old_rows))),
+                new=Involved(equations=tuple(sorted(new_rows))),
             )
 
 

@@ -1,8 +1,9 @@
 """How peak memory differs, and which lines hold the difference."""
 
+from covan_jax.findings import Finding, Severity
 from covan_jax.profiling import memory
-from covan_jax.regression.findings import Finding, Measure, Severity
 from covan_jax.regression.ledgers import Ledger, largest_changes
+from covan_jax.regression.result import Measure
 from covan_jax.regression.sides import Pair
 from covan_jax.terminal import size
 

@@ -4,9 +4,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from covan_jax.regression.findings import Finding, Level, Rows
+from covan_jax.findings import Finding, Involved, Place
 from covan_jax.regression.identity import Terms
-from covan_jax.regression.sides import Pair, Place, Side
+from covan_jax.regression.result import Level
+from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import listed
 from hlo import opcodes
 
@@ -65,8 +66,8 @@ def compare_programs(pair: Pair) -> Iterator[Finding]:
             "; ".join(filter(None, parts)) or f"has another {listed(list(now))}",
             place,
             weight=len(removed[place]) + len(news) + len(new.site_of) * bool(altered[place]),
-            old=Rows(equations=tuple(old.equations(removed[place]))),
-            new=Rows(equations=tuple(new.equations(news))),
+            old=Involved(equations=tuple(old.equations(removed[place]))),
+            new=Involved(equations=tuple(new.equations(news))),
         )
 
 

@@ -7,21 +7,12 @@ A *site* is one number for an instruction of the first stage and its partner on 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
+from covan_jax import log
+from covan_jax.findings import Place
 from covan_jax.record.record import Line, Record
 from covan_jax.regression.correspondence import correspond
 from hlo import opcodes
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-    source: str
-    gone: bool = False  # a line of the old code that has no counterpart
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" + " (old)" * self.gone
 
 
 class Side:
@@ -68,6 +59,7 @@ class Side:
 
 class Pair:
     def __init__(self, old: Record, new: Record) -> None:
+        log.info("aligning %s with %s", old.tables.program.name, new.tables.program.name)
         from_first = bool(old.tables.first_text and new.tables.first_text)
         self.old = Side(old, from_first=from_first)
         self.new = Side(new, from_first=from_first)

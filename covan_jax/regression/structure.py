@@ -5,13 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import hlo
+from covan_jax.findings import Finding, Involved, Place, Severity
 from covan_jax.record.record import Record
 from covan_jax.regression import costs
 from covan_jax.regression.costs import Charge, type_name
-from covan_jax.regression.findings import Finding, Rows, Severity
 from covan_jax.regression.identity import settings
 from covan_jax.regression.passes import Passes
-from covan_jax.regression.sides import Pair, Place, Side
+from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import listed, size
 from hlo import semantics
 
@@ -63,10 +63,10 @@ def _count(
         )
 
 
-def _rows(side: Side, instructions: list[int]) -> Rows:
+def _rows(side: Side, instructions: list[int]) -> Involved:
     each = map(side.instructions.__getitem__, instructions)
     equations = {number for it in each for number in (*it.equations, *it.caused_by)}
-    return Rows(tuple(instructions), tuple(sorted(equations)))
+    return Involved(tuple(instructions), tuple(sorted(equations)))
 
 
 def _place(side: Side, instruction: int) -> Place | None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from covan_jax import log
 from covan_jax.explain.phrases import caveats
 from covan_jax.profiling import Profile
 from covan_jax.record.record import Record
@@ -24,6 +25,7 @@ _INSTRUCTION = (
 
 def program_data(record: Record, profile: Profile | None, source: bool) -> dict[str, Any]:
     tables, program = record.tables, record.tables.program
+    log.info("laying out the page of %s", program.name)
     equations = _columns(tables.equations, _EQUATION)
     equations["line"] = [record.line_of(number) for number in range(len(tables.equations))]
     instructions = _columns(tables.instructions, _INSTRUCTION) | listings.final_columns(record)

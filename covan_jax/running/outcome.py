@@ -11,11 +11,12 @@ from typing import Any
 import msgspec
 from rich.console import Group, RenderableType
 
-from covan_jax.engine import Progress
+from covan_jax import log
+from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
-from covan_jax.provenance import Provenance, analyze
+from covan_jax.record.record import Record
+from covan_jax.running.folder import Shelf
 from covan_jax.running.notes import NOTE, Note
-from covan_jax.running.shelf import Shelf
 from covan_jax.terminal import counted, heading, size, table, text
 
 
@@ -45,14 +46,15 @@ class Outcome:
         interrupted = False
         for file in sorted(folder.glob(f"*/{NOTE}")):
             note, dump = msgspec.json.decode(file.read_bytes(), type=Note), file.with_name("dump")
-            problem = note.problem or "interrupted" * interrupted
+            problem = note.problem
+            if interrupted and not problem:
+                problem = "interrupted"
             try:
-                if (
-                    not problem
-                    and (program := (dump / "capture.json").read_bytes()) not in programs
-                ):
+                program = None if problem else (dump / "capture.json").read_bytes()
+                if program is not None and program not in programs:
                     programs.add(program)
-                    record = analyze(dump, progress=progress)
+                    log.info("analysing the compilation of %s(%s)", note.function, note.arguments)
+                    record = follow(dump, progress=progress)
                     self.saved.append(_saved(note, record, shelf.save(note.function, record)))
             except KeyboardInterrupt:
                 problem, interrupted = "interrupted", True
@@ -89,7 +91,7 @@ class Outcome:
             yield text("  It called no jitted function in its own process.")
 
 
-def _saved(note: Note, record: Provenance, path: Path) -> Saved:
+def _saved(note: Note, record: Record, path: Path) -> Saved:
     kernels = [record.tables.instructions[kernel] for kernel in record.kernels]
     return Saved(
         note.function,
@@ -105,7 +107,7 @@ def _saved(note: Note, record: Provenance, path: Path) -> Saved:
 
 
 def _row(it: Saved) -> tuple[object, ...]:
-    name = text(it.function + " *" * it.transformed, "bold")
+    name = text(f"{it.function} *" if it.transformed else it.function, "bold")
     peak = "" if it.peak_bytes is None else size(it.peak_bytes)
     return name, it.arguments, it.kernels, it.added, it.inferred, peak, text(it.record, "cyan")
 

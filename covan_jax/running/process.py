@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from covan_jax import log
 from covan_jax.running.notes import VARIABLE, Orders
 
 _PASSED_ON = (
@@ -36,6 +37,7 @@ def run_python(arguments: Sequence[str], orders: Orders) -> int:
     paths += [os.environ["PYTHONPATH"]] if "PYTHONPATH" in os.environ else []
     settings = {"PYTHONPATH": os.pathsep.join(paths), VARIABLE: json.dumps(vars(orders))}
     command = [sys.executable, *arguments]
+    log.info("running the script, with its compilations going to %s", orders.folder)
     with (
         _bystander() as reached_the_group,
         subprocess.Popen(command, env=os.environ | settings, close_fds=False) as script,

@@ -14,9 +14,8 @@ import numpy as np
 
 import hlo
 from covan_jax.capture import CaptureError, capture, internals
-from covan_jax.engine import Progress
+from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
-from covan_jax.provenance import analyze
 from covan_jax.taps.holders import Holders
 from covan_jax.taps.probes import Outline, Probe, with_probes
 from hlo.semantics.values import storage_dtype
@@ -50,7 +49,7 @@ class Compilation:
             self.compiled = capture(jitted, args, kwargs, folder, **settings)
         except CaptureError as error:
             raise CovanError(str(error)) from error.__cause__
-        self.record = analyze(folder, progress=progress)
+        self.record = follow(folder, progress=progress)
         self.holders = Holders(self.record)
         self.traced = jitted.trace(*args, **kwargs)
         self.jaxpr = internals.traced_jaxpr(self.traced)

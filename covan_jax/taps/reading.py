@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from covan_jax import log
 from covan_jax.errors import CovanError
 from covan_jax.taps.executables import Compilation, Log, Probed, same_bits
 from covan_jax.taps.holders import Holder
@@ -100,6 +101,7 @@ class Reader:
                 f"these taps would take {needed:,} bytes, past the limit of {MAX_LOG_BYTES:,}: "
                 "select fewer tensors"
             )
+        log.info("compiling with %d taps of %d bytes in all", len(probes), needed)
         self.probed = Probed(self.compilation, probes) if probes else None
 
     def _probe(self, source: _Source) -> Probe:
@@ -111,7 +113,10 @@ class Reader:
         if self.probed is None:
             return self.compilation.call(leaves), self._replay(leaves, {})
         outputs, logs = self.probed(leaves)
-        longest = max(log.count if log.count > probe.capacity else 0 for probe, log in logs.items())
+        longest = max(
+            probe_log.count if probe_log.count > probe.capacity else 0
+            for probe, probe_log in logs.items()
+        )
         if longest and not (self.may_grow and longest > self.capacity):
             raise CovanError(
                 f"a tapped tensor was made {longest:,} times, and there is room for "
@@ -139,10 +144,10 @@ class Reader:
 
         def read(step: Step, result: int, replay: Replay) -> Value:
             source, aval = self.sources[step, result], step.equation.outvars[result].aval
-            log, at = logs[self._probe(source)], replay.entries[source.scope] - 1
-            if at >= log.count:
-                raise self._out_of_step(source, log)
-            array = source.holder.arranged(log.values[at, ...], aval.shape)
+            probe_log, at = logs[self._probe(source)], replay.entries[source.scope] - 1
+            if at >= probe_log.count:
+                raise self._out_of_step(source, probe_log)
+            array = source.holder.arranged(probe_log.values[at, ...], aval.shape)
             return Value(array.astype(aval.dtype, copy=False), False, source.holder.instruction)
 
         def emit(step: Step, results: Values, iteration: tuple[int, ...]) -> None:
@@ -154,13 +159,15 @@ class Reader:
         replay = Replay(self.plan, read, emit)
         replay.block(self.program, arguments(self.program, self.plan, leaves))
         for source in self.sources.values():
-            if (log := logs[self._probe(source)]).count != replay.entries.get(source.scope, 0):
-                raise self._out_of_step(source, log)
+            if (probe_log := logs[self._probe(source)]).count != replay.entries.get(
+                source.scope, 0
+            ):
+                raise self._out_of_step(source, probe_log)
         return readings
 
-    def _out_of_step(self, source: _Source, log: Log) -> CovanError:
+    def _out_of_step(self, source: _Source, probe_log: Log) -> CovanError:
         return CovanError(
-            f"{source.name} ran {log.count} times, which is not what the source's loops and "
+            f"{source.name} ran {probe_log.count} times, which is not what the source's loops and "
             "branches say, so its tensors cannot be matched with iterations"
         )
 

@@ -1,6 +1,7 @@
 """Finds the first place where a compilation changed a program's numbers."""
 
+from covan_jax.findings import Finding
 from covan_jax.verification.checks import verify
-from covan_jax.verification.verdict import Finding, Verification
+from covan_jax.verification.verdict import Verification
 
 __all__ = ["Finding", "Verification", "verify"]

@@ -7,9 +7,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import hlo
-from covan_jax.engine import Progress
+from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
-from covan_jax.provenance import analyze
 from covan_jax.taps.holders import Holder, Holders
 from covan_jax.verification import rewrites
 from covan_jax.verification.evaluation import invented_inputs
@@ -57,7 +56,7 @@ def verify(
 def _verify_dump(
     folder: str | os.PathLike[str], module: str | int | None, every: bool, progress: Progress | None
 ) -> Verification:
-    record = analyze(folder, module, progress)
+    record = follow(folder, module, progress)
     dump = hlo.open_dump(folder, module)
     if len(dump.stages) < 2:
         raise CovanError(f"the dump of {dump} has one stage, and nothing to compare it with")
@@ -89,7 +88,7 @@ def _check_stages(
             baseline.outcomes[number],
         )
         assert isinstance(difference, Difference)
-        result.add(rewrites.finding(stages, number, culprit, difference))
+        rewrites.report(number, culprit, difference, result)
     elif refuted:
         _explain_link(main, links, *refuted[0], result)
     tally = result.tally("stages")
@@ -117,8 +116,7 @@ def _check_final(
     final = baseline.evaluate(stages.last, see)
     if stages.changed:  # the last stage has the text of the last that changed
         baseline.outcomes[stages.changed[-1]] = baseline.outcomes[stages.last]
-    if finding := non_finite.finding(final):
-        result.add(finding)
+    non_finite.report(final, result)
     return links.judge(final, result.tally("same_value links"))
 
 
@@ -131,8 +129,9 @@ def _explain_link(
     for number in sorted({it.stage for it in events if it.kind in ("folded", "rewritten")}):
         culprit = rewrites.blame(stages, baseline.inputs, number)
         if culprit.difference and any(holder.link.origin in it.origins for it in culprit.events):
-            return result.add(rewrites.finding(stages, number, culprit, difference))
-    return result.add(links.finding(holder, difference))
+            rewrites.report(number, culprit, difference, result)
+            return
+    links.report(holder, difference, result)
 
 
 def _finished(result: Verification, baseline: Baseline) -> Verification:

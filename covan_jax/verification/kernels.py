@@ -5,12 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covan_jax import log
 from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
 from covan_jax.taps.probes import Probe, is_one_kernel
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
 from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
-from covan_jax.verification.verdict import Finding, Verification
+from covan_jax.verification.verdict import Verification
 from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported
 from hlo.semantics.values import hold
@@ -31,6 +32,7 @@ def check_kernels(
     tally, instructions = result.tally("kernels"), compilation.record.tables.instructions
     for batch in _batches(compilation, list(_kernels(compilation, result))):
         probes = dict.fromkeys(probe for kernel in batch for probe in kernel.probes.values())
+        log.info("running %d kernels with %d taps", len(batch), len(probes))
         _, logs = Probed(compilation, list(probes))(arguments)
         for kernel in batch:
             probe = next(iter(kernel.probes.values()))
@@ -50,7 +52,7 @@ def check_kernels(
                 message = (
                     f"The code of the kernel {it.id} disagrees with its own HLO: {difference}."
                 )
-                result.add(Finding("kernel", message, it.equations, instruction=kernel.number))
+                result.add("kernel", message, it.equations, instruction=kernel.number)
 
 
 def _kernels(compilation: Compilation, result: Verification) -> Iterator[_Kernel]:

@@ -12,7 +12,7 @@ from covan_jax.taps.holders import Holder, Holders
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, sampled_positions
 from covan_jax.verification.reference import Difference
 from covan_jax.verification.stages import Baseline
-from covan_jax.verification.verdict import Finding, Tally
+from covan_jax.verification.verdict import Tally, Verification
 from hlo import leaves, opcodes
 from hlo.semantics import ELEMENTWISE, Value
 from hlo.semantics.comparison import is_inexact
@@ -35,7 +35,9 @@ class Links:
 
     def see(self, name: str, value: Value, run: int) -> None:
         taken: dict[object, Array] = {}
-        for holder in self._by_id.get(name, ()) if run < SAMPLED_EXECUTIONS else ():
+        if run >= SAMPLED_EXECUTIONS:
+            return
+        for holder in self._by_id.get(name, ()):
             link = holder.link
             x = list(leaves(value))[link.result]
             if isinstance(x, np.ndarray) and x.size:
@@ -62,7 +64,8 @@ class Links:
             elif in_step:
                 difference = next(filter(None, differences), None)
                 tally.count(difference)
-                refuted += [(holder, difference)] if difference else []
+                if difference:
+                    refuted.append((holder, difference))
             elif next(differences) is None:  # XLA moved it out of a loop or a branch
                 tally.count(False)
             else:
@@ -89,12 +92,12 @@ class Links:
             self._accepted[key] = found
         return difference
 
-    def finding(self, holder: Holder, difference: Difference) -> Finding:
+    def report(self, holder: Holder, difference: Difference, result: Verification) -> None:
         it, origin = (
             self.tables.instructions[holder.instruction],
             self.tables.origins[holder.link.origin],
         )
-        return Finding(
+        result.add(
             "link",
             f"The record says that {it.id} holds the tensor of {origin.id}, but {difference}. "
             "No pass was seen to change it, so the record may be wrong.",
@@ -120,26 +123,28 @@ class FirstNonFinite:
         if (role != "compute" and it.opcode != "convert") or np.isfinite(x).all():
             return
         floats = [y for y in leaves(tuple(operands)) if is_inexact(y)]
+        if it.opcode.startswith("reduce"):  # its initial value, often an infinity, excuses nothing
+            floats = floats[:1]
         tests = ("NaN", np.isnan, np.isnan), ("an infinity", np.isinf, lambda y: ~np.isfinite(y))
         for what, is_bad, excuses in tests:
             new = is_bad(x)
-            # A reduction's initial value, often an infinity, excuses nothing.
-            for y in floats[:1] if it.opcode.startswith("reduce") else floats:
+            for y in floats:
                 new = new & ~(excuses(y) if it.opcode in ELEMENTWISE else excuses(y).any())
             if new.any() and not self._found:
                 self._found = number, f"{what}, in {new.sum():,} of {x.size:,} elements"
 
-    def finding(self, final: Evaluation) -> Finding | None:
+    def report(self, final: Evaluation, result: Verification) -> None:
         if self._found is None:
-            return None
+            return
         number, what = self._found
         it = self.record.tables.instructions[number]
         floats = (x for x, _ in final.outputs.values() if is_inexact(x))
         finite = not final.obstacles and all(np.isfinite(x).all() for x in floats)
-        return Finding(
+        remark = " The outputs are finite all the same." if finite else ""
+        result.add(
             "non-finite",
             f"{it.id} ({it.opcode}) is the first instruction of the optimised program to yield "
-            f"{what}.{' The outputs are finite all the same.' * finite}",
+            f"{what}.{remark}",
             it.equations,
             instruction=number,
         )

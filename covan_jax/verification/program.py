@@ -18,7 +18,7 @@ from covan_jax.verification.evaluation import Inputs, sample
 from covan_jax.verification.kernels import check_kernels
 from covan_jax.verification.reference import Difference
 from covan_jax.verification.stages import Baseline
-from covan_jax.verification.verdict import Finding, Tally, Verification
+from covan_jax.verification.verdict import Tally, Verification
 from hlo import Module
 
 
@@ -65,7 +65,7 @@ class Program:
             found: list[int] = []
             Replay(plan, None, self._finder(baseline, found)).block(program, given)
             message = f"The first HLO stage disagrees with the jaxpr, run eagerly: {difference}."
-            result.add(Finding("lowering", message, tuple(found), "stablehlo-export"))
+            result.add("lowering", message, tuple(found), pass_name="stablehlo-export")
 
     def _finder(self, baseline: Baseline, found: list[int]) -> Callable[..., None]:
         """Collects the first equation that differs, and those before it that the export removed."""
@@ -110,7 +110,7 @@ class Program:
                 f"The executable disagrees with the first HLO stage: {difference}. "
                 "No pass or kernel that could be evaluated explains it."
             )
-            result.add(Finding("runtime", message))
+            result.add("runtime", message)
 
 
 def _compare(baseline: Baseline, outputs: Sequence[Any], tally: Tally) -> Difference | None:

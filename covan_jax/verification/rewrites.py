@@ -12,7 +12,7 @@ from covan_jax.record.tables import Event
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, Inputs
 from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
 from covan_jax.verification.stages import Stages
-from covan_jax.verification.verdict import Finding
+from covan_jax.verification.verdict import Verification
 from hlo.semantics import Value
 
 _NAME = re.compile(r"%(\S+) = ")
@@ -104,17 +104,18 @@ def _events_behind(
     return [it for it in touching if it.evidence == "inferred"] or touching or unchecked
 
 
-def finding(stages: Stages, number: int, culprit: Culprit, difference: Difference) -> Finding:
-    tables = stages.record.tables
+def report(number: int, culprit: Culprit, difference: Difference, result: Verification) -> None:
+    """Note that the pass which made a stage changed a value."""
+    tables = result.record.tables
     name = tables.stages[number].pass_name
     origins = sorted({origin for event in culprit.events for origin in event.origins})
     equations = dict.fromkeys(tables.origins[origin].equation for origin in origins)
-    return Finding(
+    result.add(
         "pass",
         f"The pass {name} changed a value: {culprit.difference or difference}.",
         tuple(equation for equation in equations if equation is not None),
-        name,
-        number,
+        pass_name=name,
+        stage=number,
         before=_once(event.before for event in culprit.events),
         after=_once(event.after for event in culprit.events),
     )

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 import hlo
+from covan_jax import log
 from covan_jax.engine import Progress
 from covan_jax.record.record import Record
 from covan_jax.verification.evaluation import (
@@ -36,6 +37,7 @@ class Stages:
         return self._parser.parse(stage.read(), str(stage.path))
 
     def report(self, doing: str, done: int | None = None) -> None:
+        log.info("evaluating %s", doing or "the first stage")
         if self._progress:
             self._progress(
                 self.last if done is None else done, self.last + 1, f"evaluating {doing}"

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
 from covan_jax.display import Displayed
+from covan_jax.findings import Finding, Involved, Place
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import heading, table, text
 
 Kind = Literal["lowering", "pass", "kernel", "runtime", "link", "non-finite"]
 
 # In the order of the pipeline, with where the numbers part. The last two are no mismatch.
-_PLACES: dict[Kind, str | None] = {
+_LEVELS: dict[str, str | None] = {
     "lowering": "stablehlo",
     "pass": "hlo",
     "kernel": "runtime",
@@ -27,18 +28,6 @@ _MOST_FINDINGS = 10
 _MOST_LINES = 12
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: Kind
-    message: str
-    equations: tuple[int, ...] = ()
-    pass_name: str | None = None
-    stage: int | None = None
-    instruction: int | None = None  # of the final program
-    before: tuple[str, ...] = ()  # the rewrite
-    after: tuple[str, ...] = ()
-
-
 @dataclass
 class Tally:
     """Of one sort of thing. What was not evaluated is counted by its reason."""
@@ -48,8 +37,10 @@ class Tally:
     unevaluated: Counter[str] = field(default_factory=Counter)
 
     def count(self, differs: object) -> None:
-        self.differed += bool(differs)
-        self.agreed += not differs
+        if differs:
+            self.differed += 1
+        else:
+            self.agreed += 1
 
     def skip(self, reason: str, count: int = 1) -> None:
         if count:
@@ -67,13 +58,37 @@ class Verification(Displayed):
     def tally(self, name: str) -> Tally:
         return self.tallies.setdefault(name, Tally())
 
-    def add(self, finding: Finding) -> None:
+    def add(
+        self,
+        kind: Kind,
+        message: str,
+        equations: tuple[int, ...] = (),
+        *,
+        instruction: int | None = None,
+        pass_name: str | None = None,
+        stage: int | None = None,
+        before: tuple[str, ...] = (),
+        after: tuple[str, ...] = (),
+    ) -> None:
+        """Note a finding about some equations, whose place is the first of their lines."""
+        finding = Finding(
+            kind,
+            "regression" if _LEVELS[kind] else "change",
+            message,
+            pass_name=pass_name,
+            new=Involved(() if instruction is None else (instruction,), equations),
+            stage=stage,
+            before=before,
+            after=after,
+        )
+        if lines := self.lines(finding):
+            finding.place = Place(*lines[0], self.record.source(lines[0]))
         self.findings.append(finding)
-        self.findings.sort(key=lambda it: (list(_PLACES).index(it.kind), it.stage or 0))
+        self.findings.sort(key=lambda known: (list(_LEVELS).index(known.kind), known.stage or 0))
 
     @property
     def first_difference(self) -> str | None:
-        return _PLACES[self.findings[0].kind] if self.findings else None
+        return _LEVELS[self.findings[0].kind] if self.findings else None
 
     @property
     def verdict(self) -> Literal["same", "mismatch"]:
@@ -102,9 +117,18 @@ class Verification(Displayed):
 
     def _rows(self, finding: Finding) -> Iterable[dict[str, Any]]:
         """One for each of its lines."""
-        row, instructions = asdict(finding), self.record.tables.instructions
-        row["pass"], number = row.pop("pass_name"), finding.instruction
-        row["kernel"] = None if number is None else instructions[instructions[number].kernel].id
+        instructions, number = self.record.tables.instructions, finding.instruction
+        row = {
+            "kind": finding.kind,
+            "message": finding.message,
+            "equations": finding.equations,
+            "stage": finding.stage,
+            "instruction": number,
+            "before": finding.before,
+            "after": finding.after,
+            "pass": finding.pass_name,
+            "kernel": None if number is None else instructions[instructions[number].kernel].id,
+        }
         places = [line._asdict() for line in self.lines(finding)]
         return [row | place for place in places or [{"file": None, "line": None}]]
 
@@ -136,7 +160,7 @@ class Verification(Displayed):
         inputs = "pseudo-random inputs" if self.invented_inputs else "its inputs"
         if self.verdict == "mismatch":
             return text(f"mismatch: compiling {name} changed its numbers on {inputs}", "bold red")
-        rest = f" ({self.unevaluated:,} not evaluated)" * bool(self.unevaluated)
+        rest = f" ({self.unevaluated:,} not evaluated)" if self.unevaluated else ""
         return text(
             f"same: {name} keeps its numbers on {inputs}, up to rounding{rest}", "bold green"
         )

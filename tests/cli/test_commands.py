@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -9,7 +11,7 @@ import sys
 import pytest
 
 import hlo
-from covan_jax.cli import main
+from covan_jax.cli import _COMMANDS, _parser, main
 from tests import questions
 from tests.commands import ROOT, covan_command
 from tests.dumps import write_dump
@@ -55,6 +57,42 @@ def test_trace_save_and_ask(tmp_path, capsys):
     assert f"merged by cse into tests/questions.py:{merged['line'] - 1}" in capsys.readouterr().out
     assert merged in _answer(tmp_path, "why", saved, merged["kernels"][0])["equations"]
     assert "b = jnp.sin(x)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("start", [["-v", "memory"], ["memory", "--verbose"]])
+def test_the_log_goes_to_standard_error_when_asked_for(dump, capsys, start):
+    assert main([*start, str(dump)]) == 0
+    verbose = capsys.readouterr()
+    assert main(["memory", str(dump)]) == 0
+    assert capsys.readouterr() == (verbose.out, "")
+    assert f"reading the dump {dump}" in verbose.err
+    assert re.search(r"^I\d{4} .* result\.py:\d+\] finding the peak", verbose.err, re.M)
+
+
+def test_the_log_does_not_obey_a_file_name(dump, capsys):
+    assert main(["analyze", "-v", str(dump.rename(dump.with_name("\x1b[2J")))]) == 0
+    assert "\\x1b[2J" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", _COMMANDS)
+def test_the_help_has_an_example_that_parses(name, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help"])
+    shown = capsys.readouterr().out
+    covan, *arguments = shlex.split(shown.partition("example:")[2])
+    assert covan == "covan" and "--verbose" in shown
+    assert _parser(name).parse_args(arguments).command == name
+
+
+def test_analyze_imports_no_other_feature(dump):
+    script = "import sys, covan_jax.cli; covan_jax.cli.main(sys.argv[1:]); print(*sys.modules)"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "analyze", dump], capture_output=True, text=True, check=True
+    )
+    imported = set(done.stdout.splitlines()[-1].split())
+    features = "profiling regression report running taps verification".split()
+    assert "covan_jax.engine" in imported
+    assert imported.isdisjoint(["absl", "google.protobuf", *(f"covan_jax.{n}" for n in features)])
 
 
 def test_reading_a_dump_or_a_record_does_not_import_jax(dump, tmp_path):

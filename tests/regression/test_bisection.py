@@ -1,8 +1,9 @@
 import pytest
 
 from covan_jax.errors import CovanError
+from covan_jax.findings import Finding
 from covan_jax.regression.checking.bisection import bisect
-from covan_jax.regression.findings import Comparison, Finding, Measure
+from covan_jax.regression.result import Comparison, Measure
 
 RELEASES = list("bcdefgh")
 

@@ -5,8 +5,8 @@ import pytest
 
 from covan_jax import analyze
 from covan_jax.errors import CovanError
+from covan_jax.guards import Baselines, Compiled, Guard
 from covan_jax.provenance import load
-from covan_jax.regression.guards import Baselines, Compiled, Guard
 from tests.regression.programs import MATRIX, last_stage, written
 
 pytest_plugins = ["pytester"]

@@ -27,7 +27,8 @@ def model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def profiled(model):
-    return profile_call(model, [MATRIX], steps=3)
+    profile, record = profile_call(model, [MATRIX], steps=3)
+    return profile, covan.Provenance(record.tables)
 
 
 @pytest.fixture(scope="session")

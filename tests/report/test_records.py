@@ -9,10 +9,10 @@ import pytest
 
 import covan_jax as covan
 import hlo
+from covan_jax.findings import Place
 from covan_jax.profiling.recording import profile_call
 from covan_jax.regression import Comparison, Finding
-from covan_jax.regression.sides import Place
-from covan_jax.report import write_comparison
+from covan_jax.report import write_comparison, write_report
 from tests.dumps import only_ends, rewrite_dump, write_dump
 from tests.regression.programs import MATRIX, last_stage, traced, written
 from tests.report.pages import marked, row
@@ -53,7 +53,7 @@ def test_names_paths_and_source_stay_text(visit, tmp_path):
     f = written(tmp_path / f"{MARKUP}#%41\"'.py", HOSTILE)["f"]
     f.__name__ = f"</title>{MARKUP}"
     profile, record = profile_call(f, [MATRIX], steps=1)
-    record.report(tmp_path / "page.html", profile)
+    write_report(record, tmp_path / "page.html", profile=profile)
     page = visit(tmp_path / "page.html")
     assert page.text_content("h1") == record.tables.program.name
     assert MARKUP in page.title()

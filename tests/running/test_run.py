@@ -13,9 +13,9 @@ import pytest
 
 import covan_jax as covan
 from covan_jax.cli import main
+from covan_jax.running.folder import Shelf
 from covan_jax.running.notes import NOTE, Note
 from covan_jax.running.outcome import Outcome
-from covan_jax.running.shelf import Shelf
 
 COVAN_RUN = [sys.executable, "-m", "covan_jax", "run", "--json", "run.json"]
 LOG_LINE = re.compile(r"^[IW]\d{4} .*\n|^WARNING: All log .*\n", re.MULTILINE)
@@ -230,7 +230,7 @@ def test_ctrl_c_while_reading_keeps_what_is_done(tmp_path, monkeypatch):
         (tmp_path / f"{number}/dump/capture.json").write_text(name)
         (tmp_path / f"{number}/{NOTE}").write_text(json.dumps(vars(Note(name, "", False, None))))
     analyses = Mock(side_effect=[covan.trace(lambda x: x + 1, 1.0), KeyboardInterrupt])
-    monkeypatch.setattr("covan_jax.running.outcome.analyze", analyses)
+    monkeypatch.setattr("covan_jax.running.outcome.follow", analyses)
     outcome = Outcome("script.py", 0)
     outcome.collect(tmp_path, Shelf(tmp_path / "records"), None)
     assert [Path(it.record).name for it in outcome.saved] == ["first.covan"]

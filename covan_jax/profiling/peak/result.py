@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 
-from covan_jax import terminal
+from covan_jax import log, terminal
 from covan_jax.display import Displayed
 from covan_jax.errors import CovanError
 from covan_jax.profiling.figures import TOP, UNATTRIBUTED, more_rows, percent, remarks
@@ -137,6 +137,9 @@ def memory(record: Record) -> Memory:
     spaces: Counter[int] = Counter()
     for allocation in tables.allocations:
         spaces[allocation.space] += allocation.bytes
+    log.info(
+        "finding the peak of %d buffers in %d steps", len(tables.buffers), len(tables.schedule)
+    )
     step = record.liveness.peak_step
     buffers = map(Explainer(record).explain, record.liveness.at(step))
     running = tables.schedule[step] if step < len(tables.schedule) else None

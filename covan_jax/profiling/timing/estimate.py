@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from covan_jax import log
 from covan_jax.capture import TARGETS
 from covan_jax.errors import CovanError
 from covan_jax.profiling.movement import movements
@@ -24,6 +25,7 @@ def estimate(record: Record) -> Profile:
     gpu, (matrix, link) = TARGETS[program.target], _MATRIX_AND_LINK[program.target]
     operations = gpu.multiprocessors * gpu.fp32_units * gpu.boost_ghz * 1e9
     machine = costs.Machine(operations, matrix, gpu.gigabytes_per_second * 1e9)
+    log.info("estimating %d kernels for %s", len(record.kernels), program.target)
     splitter = Splitter(record, machine)
     kernels, trace, now = {}, Trace(), 0
     for number in record.kernels:

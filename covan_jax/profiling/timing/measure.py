@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from covan_jax import terminal
+from covan_jax import log, terminal
 from covan_jax.errors import CovanError
 from covan_jax.profiling.movement import Movement, movements
 from covan_jax.profiling.timing import busy, programs
@@ -50,6 +50,7 @@ class _Program:
 def measure(trace: Trace, records: Sequence[Record], strict: bool = True) -> Profile:
     notes: list[str] = []
     found = _find_programs(trace, records, strict, notes)
+    log.info("charging %d events of %d programs to lines", len(trace), len(found))
     clock = _Clock(trace)
     machine = CPU if all(device.startswith("CPU") for device in clock.devices) else ACCELERATOR
     readers = [_Reader(program, machine, clock) for program in found]

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
+from covan_jax import log
 from covan_jax.errors import CovanError
 from covan_jax.profiling.traces.chrome import read_chrome
 from covan_jax.profiling.traces.events import Trace
@@ -24,6 +25,7 @@ def read_trace(paths: Sequence[Path]) -> Trace:
         reader = _READERS.get(Path(file.name.removesuffix(".gz")).suffix)
         if reader is None:
             raise CovanError(f"{file} is not a trace: give an .xplane.pb or a .trace.json.gz")
+        log.info("reading the trace %s", file)
         before = len(trace)
         try:
             reader(_content(file), file, trace)

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from rich.console import Group, RenderableType
 
-from covan_jax import terminal
+from covan_jax import log, terminal
 from covan_jax.display import Displayed
 from covan_jax.errors import CovanError
 from covan_jax.regression.checking.check import TIME
-from covan_jax.regression.findings import Comparison
-from covan_jax.regression.rendering import escaped, markdown_table
+from covan_jax.regression.markdown import escaped, markdown_table
+from covan_jax.regression.result import Comparison
 
 Answer = Literal["good", "bad", "skipped"]
 Check = Callable[[str, str, float], Comparison]
@@ -77,6 +77,7 @@ def bisect(good: str, later: Sequence[str], check: Check, threshold: float) -> B
             answer, reason = _answer(comparison, worst.kind)
         except CovanError as error:
             answer, reason = "skipped", str(error).partition("\n")[0]
+        log.info("jax %s is %s: %s", release, answer, reason)
         result.tried.append((release, answer, reason))
         if answer == "bad":
             result.first_bad, result.comparison = release, comparison

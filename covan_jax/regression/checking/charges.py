@@ -1,10 +1,10 @@
 """Charges a difference in time to lines, by a profile of each side."""
 
+from covan_jax.findings import Finding
 from covan_jax.profiling import read_profile
 from covan_jax.regression.checking.timing import Timing
 from covan_jax.regression.checking.trials import Trial
 from covan_jax.regression.checking.workers import Worker
-from covan_jax.regression.findings import Finding
 from covan_jax.regression.ledgers import Ledger, largest_changes
 from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import duration

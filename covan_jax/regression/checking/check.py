@@ -3,16 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
+from covan_jax.engine import follow
 from covan_jax.errors import CovanError
-from covan_jax.provenance import analyze
+from covan_jax.findings import Finding, Involved, Place, Severity
 from covan_jax.regression.checking.charges import charge_time
 from covan_jax.regression.checking.timing import Timing
 from covan_jax.regression.checking.trials import Plan, Trial, started
 from covan_jax.regression.checking.workers import Failure
 from covan_jax.regression.comparison import compare
-from covan_jax.regression.findings import Comparison, Finding, Measure, Rows, Severity, Verdict
 from covan_jax.regression.peaks import PEAK
-from covan_jax.regression.sides import Pair, Place
+from covan_jax.regression.result import Comparison, Measure, Verdict, worst_first
+from covan_jax.regression.sides import Pair
 from covan_jax.terminal import duration, size
 
 TIME = "time"
@@ -84,7 +85,7 @@ class _Check:
 
     def _relate(self) -> None:
         try:
-            self.pair = Pair(*(analyze(it.folder / "dump") for it in self.trial.workers))
+            self.pair = Pair(*(follow(it.folder / "dump") for it in self.trial.workers))
         except CovanError as error:
             self._doubt(f"The two compilations could not be compared: {error}")
         else:
@@ -112,7 +113,7 @@ class _Check:
                 self._pass_at(place) if wrong else None,
                 len(found),
                 weight,
-                new=Rows(equations=tuple(sorted({n for *_, own in found for n in own}))),
+                new=Involved(equations=tuple(sorted({n for *_, own in found for n in own}))),
             )
 
     def _pass_at(self, place: Place | None) -> str | None:
@@ -180,7 +181,7 @@ class _Check:
         result.labels = old, new
         if self.measured and self.pair:
             result.first_difference = result.first_difference or "runtime"
-        result.findings = sorted([*self.measured, *result.findings], key=Finding.rank)
+        result.findings = worst_first([*self.measured, *result.findings])
         result.verdict = self._verdict()
         return result
 

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 import uv
 
+from covan_jax import log
 from covan_jax.errors import CovanError
 
 _VERSION = re.compile(r"(?:jax==)?(\d+(?:\.\d+)+(?:(?:a|b|rc|\.post|\.dev)\d+)*)")
@@ -111,6 +112,7 @@ def _all_of_pyenv() -> dict[str, str]:
 def _uv(
     *arguments: str | Path, stdin: str = "", env: Mapping[str, str] = {}
 ) -> subprocess.CompletedProcess[str]:
+    log.info("running uv %s", " ".join(map(str, arguments)))
     command = [uv.find_uv_bin(), "--quiet", "--color=never", *arguments]
     return subprocess.run(
         command, input=stdin, capture_output=True, text=True, env={**os.environ, **env}

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from covan_jax import log
+
 Outcome = Literal["slower", "faster", "alike", "unsure"]
 """`alike` says that the new side is not slower; it may be faster by too little to be sure."""
 
@@ -79,5 +81,6 @@ def measure(
         last = rounds == _LOOKS[-1] or (spent > budget and rounds >= _LOOKS[0])
         if last or rounds in _LOOKS or (rounds == _PLAIN_ROUNDS and spent > rounds):
             timing = judge(*times, threshold, last)
+            log.info("after %d rounds new / old is %.2f: %s", rounds, timing.ratio, timing.outcome)
             if last or timing.outcome != "unsure":
                 return timing

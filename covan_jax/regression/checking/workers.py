@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from covan_jax import log
 from covan_jax.errors import CovanError
+from covan_jax.findings import Place
 from covan_jax.regression.checking import runner
-from covan_jax.regression.sides import Place
 
 _DOING = {"load": "loading the program", "compile": "compiling"}
 _LAST_WORDS = 400  # characters
@@ -48,13 +49,14 @@ class Worker:
         # Two sides share the machine's GPU, and a cached executable may be the other side's.
         settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_ENABLE_COMPILATION_CACHE": "0"}
         self._log = folder / "log"
-        with self._log.open("wb") as log:
+        log.info("starting the %s side with %s", side, setup.python)
+        with self._log.open("wb") as errors:
             try:
                 self._process = subprocess.Popen(
                     [setup.python, runner.__file__],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
-                    stderr=log,
+                    stderr=errors,
                     env=os.environ | settings | {"XLA_FLAGS": flags, "PYTHONSAFEPATH": ""},
                     bufsize=0,
                     start_new_session=True,

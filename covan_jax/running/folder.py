@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from covan_jax.errors import CovanError
-from covan_jax.provenance import Provenance
+from covan_jax.record.record import Record
 
 _DIGESTS = ".covan-run"  # a line for each record that was written here: its SHA-256 and its name
 _LONGEST_NAME = 60
@@ -24,7 +24,7 @@ class Shelf:
             )
         self._folder, self._taken = folder, set[str]()
 
-    def save(self, function: str, record: Provenance) -> Path:
+    def save(self, function: str, record: Record) -> Path:
         stem = re.sub(r"\W+", "_", function)[:_LONGEST_NAME].strip("_") or "function"
         self._folder.mkdir(parents=True, exist_ok=True)
         with (self._folder / _DIGESTS).open("a+b") as digests:
