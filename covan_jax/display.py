@@ -51,7 +51,11 @@ class Displayed:
 def _span(content: str, style: "Style | None") -> str:
     if not style or content.isspace():
         return html.escape(content)
-    rules = ["font-weight:bold"] * bool(style.bold) + ["opacity:0.7"] * bool(style.dim)
+    rules = []
+    if style.bold:
+        rules.append("font-weight:bold")
+    if style.dim:
+        rules.append("opacity:0.7")
     if style.color and (hue := _HUES.get(style.color.name)):
         rules.append(f"color:color-mix(in srgb,{hue} 70%,currentColor)")
     return f'<span style="{";".join(rules)}">{html.escape(content)}</span>'

@@ -47,8 +47,9 @@ class Finding:
         after: The text of those that it made.
 
     Example:
-        for finding in covan.diff("old.covan", "new.covan").findings:
-            print(finding.severity, finding.place, finding.message)
+        >>> finding = covan.diff(record, covan.trace(step, x[:4, :4])).findings[0]
+        >>> finding.to_dict()["message"] == finding.message
+        True
     """
 
     kind: str

@@ -68,7 +68,22 @@ class Guard:
         devices: int | None = None,
         compiler_options: Mapping[str, Any] | None = None,
     ) -> "Compiled":
-        """Compile `fn(*args)`, which is not run. `target` is a GPU that need not be there."""
+        """Compile a function for assertions. It is not run.
+
+        Args:
+            fn: A function, jitted or not.
+            *args: Its arguments, which may be `jax.ShapeDtypeStruct`s.
+            target: A GPU to compile for, such as "h100", which need not be there.
+            devices: How many of them.
+            compiler_options: For XLA.
+
+        Returns:
+            The compiled program, with its assertions.
+
+        Example:
+            def test_step(covan):
+                covan(step, x, target="h100").assert_baseline()
+        """
         from covan_jax.tracking import trace
 
         record = trace(fn, *args, target=target, devices=devices, compiler_options=compiler_options)
@@ -76,11 +91,21 @@ class Guard:
 
 
 class Compiled:
+    """A compiled program, whose record is `provenance`. An assertion raises `AssertionError`."""
+
     def __init__(self, provenance: Provenance, baselines: Baselines) -> None:
         self.provenance, self._baselines = provenance, baselines
 
     def assert_baseline(self, name: str | None = None, *, allow_changes: bool = False) -> None:
-        """It compiles as the committed record did; with `allow_changes`, with no regression."""
+        """The program compiles as its committed record did.
+
+        Args:
+            name: Tells apart several baselines of one test.
+            allow_changes: Fail only for a regression.
+
+        Example:
+            >>> compiled.assert_baseline(allow_changes=True)
+        """
         __tracebackhide__ = True
         baselines, program = self._baselines, self.provenance.tables.program
         path = baselines.path(name, program.target or program.platform)
@@ -102,44 +127,79 @@ class Compiled:
             return False
 
     def assert_fused(self, *code: Code, kernels: int = 1) -> None:
-        """All the work of this code runs in one kernel, or in at most so many."""
+        """All the work of some code runs in one kernel, or in a few.
+
+        Args:
+            *code: A function, its name, a line such as "model.py:42", or lines such as
+                "model.py:42-45".
+            kernels: How many there may be.
+
+        Example:
+            >>> compiled.assert_fused("model.py:6", kernels=3)
+        """
         __tracebackhide__ = True
         if not code:
             raise CovanError("assert_fused needs the lines or the functions that should be fused")
-        record, found = self.provenance, set[int]()
+        record, holding = self.provenance, set[int]()
         for part in code:
             equations = self._equations(part) - record.containers
             own = {
-                it.kernel
-                for it in record.tables.instructions
-                if it.role in ("compute", "move", "collective")
-                and not it.added
-                and equations.intersection(it.equations)
+                instruction.kernel
+                for instruction in record.tables.instructions
+                if instruction.role in ("compute", "move", "collective")
+                and not instruction.added
+                and equations.intersection(instruction.equations)
             }
             if not own:
                 _fail(f"{_name(part)} is in no kernel: XLA removed or folded all of it")
-            found |= own
-        if len(found) > kernels:
+            holding |= own
+        if len(holding) > kernels:
             rows = [
-                f"  {record.tables.instructions[it].id}: {self._lines(it)}" for it in sorted(found)
+                f"  {record.tables.instructions[kernel].id}: {self._lines(kernel)}"
+                for kernel in sorted(holding)
             ]
             names = listed(list(map(_name, code)))
             _fail(
-                f"{names}: {counted(len(found), 'kernel')}, where at most {kernels} may be", *rows
+                f"{names}: {counted(len(holding), 'kernel')}, where at most {kernels} may be", *rows
             )
 
     def assert_no_copy(self, within: Code | None = None, *, above: int = 0) -> None:
-        """No kernel copies or transposes over `above` bytes, for this code or for any."""
+        """No kernel only copies or transposes for some code.
+
+        Args:
+            within: A function, its name, a line such as "model.py:42", or lines such as
+                "model.py:42-45". By default the whole program.
+            above: The bytes that a copy may have.
+
+        Example:
+            >>> compiled.assert_no_copy(step, above=1 << 20)
+        """
         __tracebackhide__ = True
         self._assert_none("copy", costs.copies(self.provenance), within, above)
 
     def assert_no_collective(self, within: Code | None = None, *, above: int = 0) -> None:
-        """No collective has a result of over `above` bytes a device, for this code or for any."""
+        """No collective runs for some code.
+
+        Args:
+            within: A function, its name, a line such as "model.py:42", or lines such as
+                "model.py:42-45". By default the whole program.
+            above: The bytes that its result may have on one device.
+
+        Example:
+            >>> compiled.assert_no_collective()
+        """
         __tracebackhide__ = True
         self._assert_none("collective", costs.collectives(self.provenance), within, above)
 
     def assert_peak_memory(self, *, under: int) -> None:
-        """XLA allocates fewer bytes than this on each device, arguments and outputs included."""
+        """XLA allocates less than a limit on each device, arguments and outputs included.
+
+        Args:
+            under: The limit, in bytes.
+
+        Example:
+            >>> compiled.assert_peak_memory(under=1 << 20)
+        """
         __tracebackhide__ = True
         peak = memory(self.provenance)
         if peak.peak_bytes >= under:
@@ -152,12 +212,14 @@ class Compiled:
         wanted = None if within is None else self._equations(within)
         rows = []
         for charge in listing:
-            it = self.provenance.tables.instructions[charge.instruction]
-            blamed = {*charge.equations, *it.equations}
+            instruction = self.provenance.tables.instructions[charge.instruction]
+            blamed = {*charge.equations, *instruction.equations}
             if charge.bytes > above and (wanted is None or blamed & wanted):
-                maker = f", made by {it.created_by}" * bool(it.created_by)
+                maker = f", made by {instruction.created_by}" if instruction.created_by else ""
                 lines = self._lines(charge.instruction)
-                rows.append(f"  {it.id}: {charge.what}, {size(charge.bytes)}{maker}, for {lines}")
+                rows.append(
+                    f"  {instruction.id}: {charge.what}, {size(charge.bytes)}{maker}, for {lines}"
+                )
         if rows:
             _fail(
                 f"a {noun} of over {size(above)} comes from {_name(within or 'the program')}", *rows
@@ -170,10 +232,10 @@ class Compiled:
     def _equations(self, code: Code) -> set[int]:
         """Those that the code stages, itself or through what it calls. There must be some."""
         record = self.provenance
-        found = set(record.equations_under(self._matcher(code)))
-        if not found:
+        staged = set(record.equations_under(self._matcher(code)))
+        if not staged:
             raise CovanError(f"{_name(code)} stages no equation of {record.tables.program.name}")
-        return found
+        return staged
 
     def _matcher(self, code: Code) -> Callable[[Frame], bool]:
         if not isinstance(code, str):
@@ -182,13 +244,15 @@ class Compiled:
                 raise CovanError(f"{code!r} is not a Python function: give its name or its lines")
             lines = {line for _, _, line in body.co_lines()}
             where = Path(body.co_filename).name, body.co_qualname
-            return lambda it: it.line in lines and (Path(it.file).name, it.function) == where
+            return lambda frame: (
+                frame.line in lines and (Path(frame.file).name, frame.function) == where
+            )
         if written := _LINES.fullmatch(code):
             first = self.provenance.find_line(written[1])
             assert first is not None
             span = range(first.line, int(written[2] or first.line) + 1)
-            return lambda it: it.file == first.file and it.line in span
-        return lambda it: it.function == code or it.function.endswith(f".{code}")
+            return lambda frame: frame.file == first.file and frame.line in span
+        return lambda frame: frame.function == code or frame.function.endswith(f".{code}")
 
 
 def _name(code: Code) -> str:

@@ -90,7 +90,19 @@ def extent(modes: Modes) -> int:
 
 
 def locate(modes: Modes, positions: Positions) -> Positions:
-    """Apply the map."""
+    """Apply an index map.
+
+    Args:
+        modes: The map, such as the `index_map` that `covan.locate` gives.
+        positions: Row-major positions in the tensor that it maps from.
+
+    Returns:
+        For each, the position that it maps to.
+
+    Example:
+        >>> locate(((3, 1), (2, 3)), np.arange(6)).tolist()
+        [0, 3, 1, 4, 2, 5]
+    """
     if len(modes) < 2:
         return positions * (modes[0][1] if modes else 0)
     located = np.zeros_like(positions)

@@ -16,10 +16,34 @@ if TYPE_CHECKING:
 
 
 class Provenance(Record, Displayed):
-    """Where each instruction of one compiled program came from, and what became of each line."""
+    """Where each instruction of one compiled program came from, and what became of each line.
+
+    `trace`, `analyze` and `load` give one. It prints as a summary, and has all the queries of a
+    `Record`.
+
+    Example:
+        >>> record = covan.trace(step, x)
+        >>> record.to_dict()["name"]
+        'step'
+    """
 
     def why(self, subject: str) -> "Answer":
-        """Explain an instruction, such as "fusion.12", or a line, such as "model.py:42"."""
+        """Explain an instruction or a line.
+
+        Args:
+            subject: An instruction of the optimised program, such as "fusion.12", or a line with as
+                much of its path as tells the file, such as "model.py:42".
+
+        Returns:
+            An answer that prints as an explanation, and has the rows in question as data.
+
+        Raises:
+            CovanError: There is no such instruction, or the line staged no equation.
+
+        Example:
+            >>> [row["primitive"] for row in record.why("model.py:5").equations]
+            ['dot_general', 'tanh']
+        """
         from covan_jax.explain.answers import why
 
         return why(self, subject)
@@ -30,7 +54,19 @@ class Provenance(Record, Displayed):
         profile: "Profile | None" = None,
         source: bool = True,
     ) -> None:
-        """Write one HTML file that works offline. Without `source` it holds no Python text."""
+        """Write the explorer, as one HTML file that works offline.
+
+        Args:
+            path: The file.
+            profile: Times to show, read with this record. Without them the page shows a model's.
+            source: Whether the page holds the text of the Python files.
+
+        Raises:
+            CovanError: The profile is of another program, or the file cannot be written.
+
+        Example:
+            >>> record.report("step.html", source=False)
+        """
         from covan_jax.report import write_report
 
         write_report(self, path, profile=profile, source=source)
@@ -46,12 +82,44 @@ def analyze(
     module: str | int | None = None,
     progress: "Progress | None" = None,
 ) -> Provenance:
-    """The provenance of the compilation that XLA dumped in a folder."""
+    """The provenance of a compilation that XLA dumped. It does not import JAX.
+
+    Args:
+        folder: That of `--xla_dump_to`, or one HLO file. To name passes it needs the stages of
+            `--xla_dump_hlo_pass_re=.*`.
+        module: The name or number of one compilation, if the folder has several.
+        progress: Is told how many stages are done, how many there are, and the pass that comes
+            next.
+
+    Returns:
+        The record. Its `tables.basis` says how much of the compilation was observed.
+
+    Raises:
+        CovanError: The dump is missing, ambiguous, cut off or damaged.
+
+    Example:
+        >>> covan.analyze("dump", module="step").tables.basis
+        'passes'
+    """
     from covan_jax.engine import follow
 
     return Provenance(follow(folder, module, progress).tables)
 
 
 def load(path: str | os.PathLike[str]) -> Provenance:
-    """Read a `.covan` file."""
+    """Read a record that was saved. It does not import JAX.
+
+    Args:
+        path: A `.covan` file.
+
+    Returns:
+        The record, whole.
+
+    Raises:
+        CovanError: The file is missing, damaged, or of a newer format.
+
+    Example:
+        >>> covan.load("step.covan").tables.program.name
+        'step'
+    """
     return Provenance(storage.load(path))

@@ -15,7 +15,7 @@ _TIME_UNITS = (1.0, "s"), (1e-3, "ms"), (1e-6, "µs")
 
 
 def printable(content: str) -> str:
-    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], content)
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], content)
 
 
 def text(content: object, style: str = "") -> Text:
@@ -50,7 +50,7 @@ def listed(names: Sequence[str], most: int = 4) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def size(count: float) -> str:
@@ -60,7 +60,7 @@ def size(count: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    scale, unit = next((it for it in _TIME_UNITS if seconds >= it[0]), (1e-9, "ns"))
+    scale, unit = next((entry for entry in _TIME_UNITS if seconds >= entry[0]), (1e-9, "ns"))
     value = seconds / scale
     return f"{value:,.{2 if value < 10 else 1}f} {unit}" if seconds else "-"
 

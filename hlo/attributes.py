@@ -31,6 +31,8 @@ Numbers = tuple[int, ...]
 
 
 class WindowDim(NamedTuple):
+    """One dimension of the window of a convolution or a reduction. `low` and `high` are padding."""
+
     size: int
     stride: int
     low: int
@@ -41,32 +43,90 @@ class WindowDim(NamedTuple):
 
 
 def ints(text: str) -> Numbers:
-    """`{1,0}` or `3`. Nested lists are flattened, and "" gives ()."""
+    """Read a list of integers.
+
+    Args:
+        text: Such as `{1,0}` or `3`. It may be empty.
+
+    Returns:
+        The integers, with nested lists flattened.
+
+    Raises:
+        HloError: The text has another form.
+
+    Example:
+        >>> ints("{1,0}")
+        (1, 0)
+    """
     if not _INTS.fullmatch(text):
         raise _malformed("a list of integers", text)
     return tuple(map(int, re.findall(_NUMBER, text)))
 
 
 def slices(text: str) -> tuple[tuple[int, int, int], ...]:
-    """`{[0:4], [1:9:2]}` as (start, limit, stride) for each dimension."""
+    """Read the bounds of a slice.
+
+    Args:
+        text: Its `slice` attribute.
+
+    Returns:
+        (start, limit, stride) for each dimension.
+
+    Raises:
+        HloError: The text has another form.
+
+    Example:
+        >>> slices("{[0:4], [1:9:2]}")
+        ((0, 4, 1), (1, 9, 2))
+    """
     if _SLICE.sub("", text).strip("{}, \t\r\n"):
         raise _malformed("a slice", text)
     return tuple((int(a), int(b), int(step or 1)) for a, b, step in _SLICE.findall(text))
 
 
 def padding(text: str) -> tuple[tuple[int, int, int], ...]:
-    """`0_0x1_-2_3` as (low, high, interior) for each dimension."""
+    """Read the amounts of a pad.
+
+    Args:
+        text: Its `padding` attribute.
+
+    Returns:
+        (low, high, interior) for each dimension.
+
+    Raises:
+        HloError: The text has another form.
+
+    Example:
+        >>> padding("0_0x1_-2_3")
+        ((0, 0, 0), (1, -2, 3))
+    """
+    if not text:
+        return ()
     dimensions = []
-    for part in text.split("x") if text else ():
-        found = _PADDING.fullmatch(part)
-        if not found:
+    for part in text.split("x"):
+        match = _PADDING.fullmatch(part)
+        if not match:
             raise _malformed("a padding", text)
-        dimensions.append((int(found[1]), int(found[2]), int(found[3] or 0)))
+        dimensions.append((int(match[1]), int(match[2]), int(match[3] or 0)))
     return tuple(dimensions)
 
 
 def window(text: str) -> tuple[WindowDim, ...]:
-    """`{size=3x3 stride=2x2 pad=0_1x0_1}`, with XLA's defaults for the fields left out."""
+    """Read the window of a convolution or a reduction.
+
+    Args:
+        text: Its `window` attribute.
+
+    Returns:
+        Each dimension, with XLA's defaults for the fields left out.
+
+    Raises:
+        HloError: The text has another form.
+
+    Example:
+        >>> [(dim.size, dim.stride, dim.high) for dim in window("{size=3x3 pad=0_1x0_1}")]
+        [(3, 1, 1), (3, 1, 1)]
+    """
     fields = {key: value.split("x") for key, value in re.findall(r"(\w+)\s*=\s*([\w-]+)", text)}
     rank = len(fields.get("size", ()))
     if any(key not in _WINDOW_DEFAULTS or len(fields[key]) != rank for key in fields):
@@ -82,13 +142,24 @@ def window(text: str) -> tuple[WindowDim, ...]:
 
 
 def convolution_labels(text: str) -> tuple[Numbers, Numbers, Numbers]:
-    """`b01f_01io->b01f` as dimension numbers for the input, the kernel and the output.
+    """Read which dimension of a convolution is which.
 
-    The order is (batch, feature, spatial...), and for the kernel (output feature, input feature,
-    spatial...).
+    Args:
+        text: Its `dim_labels` attribute.
+
+    Returns:
+        Dimension numbers for the input, the kernel and the output. The order is (batch, feature,
+        spatial...), and for the kernel (output feature, input feature, spatial...).
+
+    Raises:
+        HloError: The text has another form.
+
+    Example:
+        >>> convolution_labels("b01f_01io->b01f")
+        ((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2))
     """
-    found = _LABELS.fullmatch(text)
-    if not found:
+    match = _LABELS.fullmatch(text)
+    if not match:
         raise _malformed("convolution labels", text)
 
     def numbers(labels: str, leading: str) -> Numbers:
@@ -97,17 +168,32 @@ def convolution_labels(text: str) -> tuple[Numbers, Numbers, Numbers]:
             raise _malformed("convolution labels", text)
         return tuple(map(labels.index, wanted))
 
-    return numbers(found[1], "bf"), numbers(found[2], "oi"), numbers(found[3], "bf")
+    return numbers(match[1], "bf"), numbers(match[2], "oi"), numbers(match[3], "bf")
 
 
 def replica_groups(text: str) -> tuple[Numbers, ...]:
-    """`{{0,2},{1,3}}`, `[2,2]<=[2,2]T(1,0)` or `mesh['x'=2,'y'=2] {'x'}` as lists of devices."""
-    if found := _IOTA_GROUPS.fullmatch(text):
-        size, dims = ints(found[1])[-1], ints(found[2])
-        order = ints(found[3]) if found[3] else tuple(range(len(dims)))
-    elif found := _MESH_GROUPS.fullmatch(text):
-        axes = {name: int(n) for name, n in re.findall(r"'(\w+)'=(\d{1,7})", found[1])}
-        along = re.findall(r"\w+", found[2])
+    """Read the groups of a collective.
+
+    Args:
+        text: In any of XLA's forms: `{{0,2},{1,3}}`, `[2,2]<=[2,2]T(1,0)` or `mesh['x'=2,'y'=2]
+            {'x'}`.
+
+    Returns:
+        The devices of each group.
+
+    Raises:
+        HloError: The text has another form.
+
+    Example:
+        >>> replica_groups("[2,2]<=[2,2]T(1,0)")
+        ((0, 2), (1, 3))
+    """
+    if match := _IOTA_GROUPS.fullmatch(text):
+        size, dims = ints(match[1])[-1], ints(match[2])
+        order = ints(match[3]) if match[3] else tuple(range(len(dims)))
+    elif match := _MESH_GROUPS.fullmatch(text):
+        axes = {name: int(n) for name, n in re.findall(r"'(\w+)'=(\d{1,7})", match[1])}
+        along = re.findall(r"\w+", match[2])
         size, dims = prod(axes.get(name, 0) for name in along), tuple(axes.values())
         ranked = [*(name for name in axes if name not in along), *along]
         order = tuple(list(axes).index(name) for name in ranked if name in axes)
@@ -123,7 +209,18 @@ def replica_groups(text: str) -> tuple[Numbers, ...]:
 
 
 def string(text: str) -> str:
-    """The content of a quoted string with C escapes. Text without quotes stays as it is."""
+    """Read a quoted string with C escapes.
+
+    Args:
+        text: An attribute's value.
+
+    Returns:
+        Its content. Text without quotes stays as it is.
+
+    Example:
+        >>> string('"Sharding"')
+        'Sharding'
+    """
     if len(text) < 2 or text[0] != '"' or text[-1] != '"':
         return text
     if "\\" not in text:
@@ -133,7 +230,18 @@ def string(text: str) -> str:
 
 
 def backend_config(text: str) -> dict[str, Any]:
-    """The JSON object, whether quoted or not; {} for a configuration of any other kind."""
+    """Read an instruction's settings for its backend.
+
+    Args:
+        text: Its `backend_config` attribute, quoted or not.
+
+    Returns:
+        The JSON object; {} for a configuration of any other kind.
+
+    Example:
+        >>> backend_config('{"known_trip_count":{"n":"4"}}')
+        {'known_trip_count': {'n': '4'}}
+    """
     try:
         config = json.loads(string(text))
     except (ValueError, RecursionError):

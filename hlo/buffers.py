@@ -9,7 +9,18 @@ ALLOCATION_ROW = r"^allocation \d+: (?:0x\w+, )?size (\d{1,18})(.*):$"
 
 
 def allocated_bytes(dump: Dump) -> int:
-    """XLA's total for one device, without reading any stage. 0 if the dump does not say."""
+    """XLA's total for one device, without reading any stage.
+
+    Args:
+        dump: One compilation.
+
+    Returns:
+        The bytes of all its allocations; 0 if the dump has no buffer assignment.
+
+    Example:
+        >>> allocated_bytes(hlo.open_dump("dump")) == covan.memory(record).peak_bytes
+        True
+    """
     if dump.buffer_assignment is None:
         return 0
     rows = re.findall(ALLOCATION_ROW, read_text(dump.buffer_assignment), re.M)

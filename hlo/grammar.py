@@ -52,8 +52,8 @@ def read_header(scanner: Scanner) -> tuple[str, dict[str, str]]:
 
 
 def read_tables(scanner: Scanner) -> str:
-    found = scanner.match(_TABLES)
-    return found[0] if found else ""
+    match = scanner.match(_TABLES)
+    return match[0] if match else ""
 
 
 def read_opening(scanner: Scanner) -> str:
@@ -236,7 +236,7 @@ def _read_key(scanner: Scanner, *seen: Container[str]) -> str:
     """The key of the next attribute, or "" after the last."""
     if not scanner.at(","):
         return ""
-    found = scanner.require(_KEY, "an attribute, as in ', key=value'")
-    if any(found[1] in keys for keys in seen):
-        raise scanner.error(f"the attribute '{found[1]}' is given twice", found.start(1))
-    return found[1]
+    match = scanner.require(_KEY, "an attribute, as in ', key=value'")
+    if any(match[1] in keys for keys in seen):
+        raise scanner.error(f"the attribute '{match[1]}' is given twice", match.start(1))
+    return match[1]

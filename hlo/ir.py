@@ -38,6 +38,8 @@ class Operation:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Instruction:
+    """An operation with its name, its operands and the computations that it calls."""
+
     name: str
     operation: Operation
     operands: tuple[str, ...] = ()  # "name#1" is element 1 of the tuple "name".
@@ -65,6 +67,8 @@ class Instruction:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Computation:
+    """A function: the entry, a loop's body, the inside of a fusion, a reducer."""
+
     name: str
     instructions: tuple[Instruction, ...]  # Operands come before their users.
     root: Instruction
@@ -78,6 +82,8 @@ class Computation:
 
 @dataclass(eq=False, slots=True, repr=False)
 class Module:
+    """One stage of a program. `module[name]` gives a computation."""
+
     name: str
     attributes: Mapping[str, str]
     computations: tuple[Computation, ...]  # Callees come before their callers.

@@ -10,6 +10,18 @@ _DEFINITION = re.compile(rf"\s*+(?:ROOT\s++)?%?({NAME}) = ")
 
 
 def to_text(module: Module) -> str:
+    """Print a module.
+
+    Args:
+        module: Any module.
+
+    Returns:
+        Text that XLA reads as the same module.
+
+    Example:
+        >>> to_text(hlo.parse(to_text(module))) == to_text(module)
+        True
+    """
     parts = [
         f"HloModule {module.name}{_listed(module.attributes)}",
         module.frame_tables.text,
@@ -19,7 +31,19 @@ def to_text(module: Module) -> str:
 
 
 def instruction_text(instruction: Instruction, metadata: bool = True) -> str:
-    """The instruction's line, without indentation."""
+    """Print one instruction.
+
+    Args:
+        instruction: Any instruction.
+        metadata: Whether to print its `metadata`.
+
+    Returns:
+        Its line, without indentation.
+
+    Example:
+        >>> instruction_text(module.entry.root)
+        'ROOT %pair = (f32[2], f32[2]) tuple(%x, %y)'
+    """
     attributes = {**instruction.attributes, **_call_attributes(instruction)}
     if instruction.control_predecessors:
         attributes["control-predecessors"] = f"{{{_names(instruction.control_predecessors)}}}"
@@ -35,9 +59,20 @@ def instruction_text(instruction: Instruction, metadata: bool = True) -> str:
 
 
 def instruction_lines(text: str) -> dict[str, int]:
-    """The line, counted from 1, on which each instruction of a dumped or printed module starts."""
+    """Find the instructions in a module's text, without parsing it.
+
+    Args:
+        text: A module that was dumped or printed.
+
+    Returns:
+        By name: the line, counted from 1, on which the instruction starts.
+
+    Example:
+        >>> instruction_lines(to_text(module))
+        {'x': 4, 'y': 5, 'pair': 6}
+    """
     matches = map(_DEFINITION.match, text.split("\n"))
-    return {found[1]: number for number, found in enumerate(matches, 1) if found}
+    return {match[1]: number for number, match in enumerate(matches, 1) if match}
 
 
 def _computation_text(computation: Computation, is_entry: bool) -> str:

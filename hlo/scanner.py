@@ -52,26 +52,26 @@ class Scanner:
         return pattern.match(self.text, self.position) is not None
 
     def accept(self, token: str) -> bool:
-        found = self.at(token)
-        if found:
+        is_there = self.at(token)
+        if is_there:
             self.move_to(self.position + len(token))
-        return found
+        return is_there
 
     def expect(self, token: str) -> None:
         if not self.accept(token):
             raise self.expected(f"'{token}'")
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        found = pattern.match(self.text, self.position)
-        if found:
-            self.move_to(found.end())
-        return found
+        match = pattern.match(self.text, self.position)
+        if match:
+            self.move_to(match.end())
+        return match
 
     def require(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
-        found = self.match(pattern)
-        if not found:
+        match = self.match(pattern)
+        if not match:
             raise self.expected(what)
-        return found
+        return match
 
     def name(self, what: str) -> str:
         return self.require(_NAME, what)[1]
@@ -137,8 +137,8 @@ class Scanner:
         return self.error(f"nesting is past the limit of {MAX_NESTING} levels", position)
 
     def _skip(self, pattern: re.Pattern[str], position: int) -> int:
-        found = pattern.match(self.text, position)
-        return found.end() if found else position
+        match = pattern.match(self.text, position)
+        return match.end() if match else position
 
     def _group_end(self, position: int) -> int:
         text, opened = self.text, []

@@ -37,6 +37,7 @@ class Shape:
 
     @property
     def is_tuple(self) -> bool:
+        """If so it has `elements`, and no `dims`."""
         return self.dtype == "tuple"
 
     @property
@@ -64,12 +65,38 @@ _SHAPES: WeakValueDictionary[str, Shape] = WeakValueDictionary()
 
 
 def array_type(dtype: str, dims: Iterable[int]) -> str:
-    """`f32[2,3]` for `("f32", (2, 3))`."""
+    """The text of an array's type, without a layout.
+
+    Args:
+        dtype: The type of its elements.
+        dims: Its dimensions.
+
+    Returns:
+        What `parse_shape` reads.
+
+    Example:
+        >>> array_type("f32", (2, 3))
+        'f32[2,3]'
+    """
     return f"{dtype}[{','.join(map(str, dims))}]"
 
 
 def parse_shape(text: str) -> Shape:
-    """The shape written as `f32[2,3]{1,0}` or `(s32[], token[])`."""
+    """Read a shape.
+
+    Args:
+        text: Such as `f32[2,3]{1,0}` or `(s32[], token[])`.
+
+    Returns:
+        The one object for that shape.
+
+    Raises:
+        ParseError: The text is no shape.
+
+    Example:
+        >>> parse_shape("f32[2,3]{1,0}").bytes
+        24
+    """
     shape = _SHAPES.get(text)
     if shape is None:
         scanner = Scanner(text)
@@ -125,10 +152,10 @@ def _read_array(scanner: Scanner) -> Shape:
 def _minor_to_major(layout: str, rank: int) -> tuple[int, ...] | None:
     if not layout:
         return tuple(reversed(range(rank)))
-    found = _ORDER.match(layout)
-    if not found:
+    match = _ORDER.match(layout)
+    if not match:
         return None
-    order = tuple(int(number) for number in found[1].split(",") if number)
+    order = tuple(int(number) for number in match[1].split(",") if number)
     return order if sorted(order) == list(range(rank)) else None
 
 

@@ -14,6 +14,8 @@ _TITLE_OR_ROW = re.compile(rf"({TABLE_TITLES})|\b([0-9]++)\s++({STRING}|\{{[^{{}
 
 
 class Frame(NamedTuple):
+    """A place in a Python stack, as XLA's metadata has it."""
+
     file: str
     line: int
     function: str = ""  # Inline metadata does not name it.
@@ -21,6 +23,8 @@ class Frame(NamedTuple):
 
 
 class Source(NamedTuple):
+    """An instruction's metadata."""
+
     op_name: str
     frames: tuple[Frame, ...]  # Innermost first.
 

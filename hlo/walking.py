@@ -17,7 +17,18 @@ TuplePath = tuple[int, ...]
 
 
 def split_operand(operand: str) -> tuple[str, TuplePath]:
-    """`state#2#0` as the instruction's name and the path into its tuple: ("state", (2, 0))."""
+    """Take apart an operand that names an element of a tuple.
+
+    Args:
+        operand: As in `Instruction.operands`.
+
+    Returns:
+        The instruction's name, and the path into its tuple; () for all of it.
+
+    Example:
+        >>> split_operand("state#2#0")
+        ('state', (2, 0))
+    """
     if "#" not in operand:
         return operand, ()
     name, *path = operand.split("#")
@@ -25,7 +36,18 @@ def split_operand(operand: str) -> tuple[str, TuplePath]:
 
 
 def leaves(value: Any) -> Iterator[Any]:
-    """What nested tuples hold, depth first."""
+    """What nested tuples hold.
+
+    Args:
+        value: A tuple, or one leaf.
+
+    Yields:
+        Each leaf, depth first.
+
+    Example:
+        >>> list(leaves((1, (2, 3))))
+        [1, 2, 3]
+    """
     if isinstance(value, tuple):
         for element in value:
             yield from leaves(element)
@@ -34,14 +56,37 @@ def leaves(value: Any) -> Iterator[Any]:
 
 
 def shaped_like(shape: Shape, items: Iterator[Any]) -> Any:
-    """Nested tuples with the structure of `shape`, and the next items as their leaves."""
+    """The inverse of `leaves`.
+
+    Args:
+        shape: Gives the nesting.
+        items: One is taken for each array of the shape.
+
+    Returns:
+        Nested tuples of those items.
+
+    Example:
+        >>> shaped_like(hlo.parse_shape("(f32[], (s32[], s32[]))"), iter("abc"))
+        ('a', ('b', 'c'))
+    """
     if shape.is_tuple:
         return tuple(shaped_like(element, items) for element in shape.elements)
     return next(items)
 
 
 def instructions_by_name(module: Module) -> dict[str, Instruction]:
-    """Those of all its computations. In what XLA prints, no two have one name."""
+    """The instructions of all of a module's computations.
+
+    Args:
+        module: In what XLA prints, no two instructions have one name. Otherwise the last counts.
+
+    Returns:
+        Each by its name.
+
+    Example:
+        >>> instructions_by_name(module)["y"].opcode
+        'negate'
+    """
     return {
         instruction.name: instruction
         for computation in module.computations
@@ -101,7 +146,8 @@ def unfold(module: Module) -> CallSite:
         The site of the entry computation.
 
     Example:
-        ids = [instance.id for site in hlo.unfold(module).walk() for instance in site.instances()]
+        >>> [instance.id for site in unfold(module).walk() for instance in site.instances()]
+        ['x', 'y', 'pair']
     """
     by_name = {c.name: {i.name: i for i in c.instructions} for c in module.computations}
     callers = {c.name: [i for i in c.instructions if i.called] for c in module.computations}
@@ -132,7 +178,9 @@ def resolve(
         `tuple` only if that whole tuple was asked for.
 
     Example:
-        maker, path = hlo.resolve(entry, entry.computation.root.name, (0,))  # the first output
+        >>> maker, path = resolve(unfold(module), "pair#1")
+        >>> maker.id, path
+        ('y', ())
     """
     while True:
         name, own_path = split_operand(operand)
@@ -169,7 +217,8 @@ def producers(
         Each producer, in the order of the operands, once for each of its results that is read.
 
     Example:
-        opcodes = [maker.instruction.opcode for maker in hlo.producers(entry, root.operands)]
+        >>> [maker.id for maker in producers(unfold(module), ["pair"])]
+        ['x', 'y']
     """
     pending = [resolve(site, operand) for operand in operands][::-1]
     seen = set()

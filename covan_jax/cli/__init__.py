@@ -48,7 +48,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         The exit status.
 
     Example:
-        status = main(["diff", "old.covan", "new.covan", "--json", "diff.json"])
+        >>> main(["report", "step.covan", "-o", "step.html"])
+        Wrote step.html (...). Open it in a browser.
+        0
     """
     arguments = sys.argv[1:] if arguments is None else arguments
     if "--version" in arguments[:1]:

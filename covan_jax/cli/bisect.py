@@ -29,7 +29,9 @@ def run(options: Namespace) -> int:
 
         def check(old: str, new: str, threshold: float) -> Comparison:
             sides = [(old, ""), (new, "")]
-            return check_sides(sides, threshold, options, lambda it: announce(f"jax {new}: {it}"))
+            return check_sides(
+                sides, threshold, options, lambda doing: announce(f"jax {new}: {doing}")
+            )
 
         announce("listing the releases")
         result = bisect(options.good, releases(options.good, options.bad), check, options.threshold)

@@ -10,7 +10,7 @@ from covan_jax.cli.comparing import add_markdown, add_report, show, write_asked_
 from covan_jax.regression import Comparison
 from covan_jax.regression.checking.check import check
 from covan_jax.regression.checking.environments import interpreter
-from covan_jax.regression.checking.trials import Plan
+from covan_jax.regression.checking.trials import CheckPlan
 from covan_jax.regression.checking.workers import Setup
 
 Announce = Callable[[str], None]
@@ -46,7 +46,7 @@ def add_running_options(parser: ArgumentParser) -> None:
         parser.add_argument(
             f"--{name}",
             type=_positive,
-            default=getattr(Plan, name),
+            default=getattr(CheckPlan, name),
             metavar=metavar,
             help=f"{purpose} (default: %(default)s)",
         )
@@ -75,7 +75,7 @@ def check_sides(
         setups.append(Setup(interpreter(side, options.packages, gpu=bool(options.target)), flags))
     old, new = setups
     limits = threshold, options.timeout, options.budget
-    return check(Plan(options.program, old, new, *limits, options.target), announce)
+    return check(CheckPlan(options.program, old, new, *limits, options.target), announce)
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -15,7 +15,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    result = diff(*(common.open_subject(it, options) for it in (options.old, options.new)))
+    result = diff(
+        *(common.open_subject(subject, options) for subject in (options.old, options.new))
+    )
     write_asked_report(result, options)
     show(result, options)
     return result.exit_status

@@ -32,5 +32,5 @@ def _choose_largest_module(options: Namespace) -> list[str]:
         return []
     largest, *others = sorted(sizes, key=lambda dump: -sizes[dump])
     options.module = str(largest)
-    listed = terminal.listed([f"{it} ({terminal.size(sizes[it])})" for it in others])
+    listed = terminal.listed([f"{dump} ({terminal.size(sizes[dump])})" for dump in others])
     return [f"This is {largest}, the largest module of the dump. --module chooses among {listed}."]

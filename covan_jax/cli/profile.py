@@ -80,7 +80,7 @@ def _of_traces(options: Namespace) -> Profile:
     for_programs = "target", "devices", "steps", "keep_trace", "output"
     _refuse(options, for_programs, "is for a PROGRAM, and a TRACE has run already")
     trace = read_trace([Path(subject) for subject in options.subjects])
-    ran = {it.executable.name for it in trace.operations if it.executable}
+    ran = {operation.executable.name for operation in trace.operations if operation.executable}
     records = [record for dump in options.dump for record in _records(dump, ran, options)]
     return measure(trace, records)
 
@@ -89,6 +89,6 @@ def _records(dump: str, ran: set[str], options: Namespace) -> list[Record]:
     """A whole script's dump has many modules, of which those that ran are wanted."""
     if options.module is None and Path(dump).is_dir():
         modules = hlo.find_dumps(dump)
-        if len(modules) > 1 and (wanted := [it for it in modules if it.name in ran]):
-            return [common.open_subject(dump, Namespace(module=str(it))) for it in wanted]
+        if len(modules) > 1 and (wanted := [dump for dump in modules if dump.name in ran]):
+            return [common.open_subject(dump, Namespace(module=str(module))) for module in wanted]
     return [common.open_subject(dump, options)]

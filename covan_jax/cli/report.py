@@ -39,7 +39,11 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     page = Path(options.output)
-    if any(page.resolve() == Path(it).resolve() for it in (options.subject, options.compare) if it):
+    if any(
+        page.resolve() == Path(given).resolve()
+        for given in (options.subject, options.compare)
+        if given
+    ):
         raise CovanError(f"the page would overwrite {page}: choose another with -o")
     old = options.compare and common.open_subject(options.compare, options)
     record, profile = _open(options)

@@ -7,9 +7,9 @@ from covan_jax import terminal
 from covan_jax.capture import TARGETS
 from covan_jax.cli import common
 from covan_jax.errors import CovanError
-from covan_jax.running.folder import Shelf
-from covan_jax.running.notes import Orders
-from covan_jax.running.outcome import Outcome
+from covan_jax.running.folder import RecordFolder
+from covan_jax.running.notes import WatchSettings
+from covan_jax.running.outcome import RunResult
 from covan_jax.running.process import end_as, run_python
 
 
@@ -32,28 +32,28 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    command = options.script[options.script[:1] == ["--"] :]
+    command = options.script[1:] if options.script[:1] == ["--"] else options.script
     if not command:
         raise CovanError("run needs a script: covan run [OPTIONS] SCRIPT.py [ARGS]")
     script = command[0]
     if not options.m and not Path(script).exists():
-        hint = ". A PROGRAM (file.py:name) is for `covan trace`" * (".py:" in script)
+        hint = ". A PROGRAM (file.py:name) is for `covan trace`" if ".py:" in script else ""
         raise CovanError(f"there is no file {script}{hint}")
     if options.most < 1:
         raise CovanError(f"--most must be at least 1, not {options.most}")
     name = script if options.m else Path(script).stem
-    shelf = Shelf(Path(options.output or Path("covan-records", name)))
+    records = RecordFolder(Path(options.output or Path("covan-records", name)))
 
     with TemporaryDirectory(prefix="covan-", ignore_cleanup_errors=True) as folder:
-        orders = Orders(folder, options.most, options.target)
-        outcome = Outcome(script, run_python(["-m" if options.m else "--", *command], orders))
+        settings = WatchSettings(folder, options.most, options.target)
+        outcome = RunResult(script, run_python(["-m" if options.m else "--", *command], settings))
         with common.progress_bar("reading") as progress:
-            outcome.collect(Path(folder), shelf, progress)
+            outcome.collect(Path(folder), records, progress)
     _show(outcome, options)
     return end_as(outcome.exit_status)
 
 
-def _show(outcome: Outcome, options: Namespace) -> None:
+def _show(outcome: RunResult, options: Namespace) -> None:
     """On standard error. A failure here does not change the exit status, which is the script's."""
     console = terminal.console(stderr=True)
     with console.capture() as captured:

@@ -36,6 +36,7 @@ class Answer(Displayed):
     _parts: Sequence[RenderableType]
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data, which is what `--json` writes."""
         return {key: value for key, value in vars(self).items() if key != "_parts"}
 
     def __rich__(self) -> RenderableType:
@@ -46,6 +47,7 @@ class Answer(Displayed):
 
 
 def why(record: Record, subject: str) -> Answer:
+    """What `Provenance.why` gives."""
     log.info("explaining %s", subject)
     tables, line = record.tables, record.find_line(subject)
     if line is None:
@@ -59,13 +61,19 @@ def why(record: Record, subject: str) -> Answer:
         equations = own or called
         instructions = sorted({k for number in equations for k in tables.equations[number].kernels})
         chosen = set(equations)
-        origins = {number for number, it in enumerate(tables.origins) if it.equation in chosen}
+        origins = {
+            number for number, origin in enumerate(tables.origins) if origin.equation in chosen
+        }
         events = [event for event in tables.events if not origins.isdisjoint(event.origins)]
         parts = list(_of_line(record, line, own, called))
     history = [
-        {"pass": tables.stages[it.stage].pass_name, "kind": it.kind, "evidence": it.evidence}
-        | {"before": list(it.before), "after": list(it.after)}
-        for it in events
+        {
+            "pass": tables.stages[event.stage].pass_name,
+            "kind": event.kind,
+            "evidence": event.evidence,
+        }
+        | {"before": list(event.before), "after": list(event.after)}
+        for event in events
     ]
     rows = record.instruction_dicts(instructions), record.equation_dicts(equations)
     return Answer(subject, *rows, history, [*parts, *_history(record, events), *caveats(record)])
@@ -73,30 +81,38 @@ def why(record: Record, subject: str) -> Answer:
 
 def _of_instruction(record: Record, number: int) -> Iterator[RenderableType]:
     tables = record.tables
-    it = tables.instructions[number]
-    yield text(f"{it.id} = {type_of(it)} {it.opcode}", "bold")
-    facts = {
-        "inside": it.kernel != number and tables.instructions[it.kernel].id,
-        "made by": it.created_by and it.created_by + " (no line asks for it)" * it.added,
-        "runs": it.executions != 1
-        and (f"{it.executions} times a call" if it.executions else "in a loop"),
-        "evidence": "inferred from metadata"
-        if tables.basis == "metadata"
-        else _EVIDENCE[it.evidence],
-    }
+    instruction = tables.instructions[number]
+    yield text(f"{instruction.id} = {type_of(instruction)} {instruction.opcode}", "bold")
+    facts = {}
+    if instruction.kernel != number:
+        facts["inside"] = tables.instructions[instruction.kernel].id
+    if instruction.created_by:
+        facts["made by"] = (
+            f"{instruction.created_by} (no line asks for it)"
+            if instruction.added
+            else instruction.created_by
+        )
+    if instruction.executions != 1:
+        facts["runs"] = (
+            f"{instruction.executions} times a call" if instruction.executions else "in a loop"
+        )
+    facts["evidence"] = (
+        "inferred from metadata" if tables.basis == "metadata" else _EVIDENCE[instruction.evidence]
+    )
     for collective in tables.collectives:
         if number in (collective.instruction, tables.instructions[collective.instruction].kernel):
-            facts["moves"] = f"{size(collective.bytes)} ({collective.bytes:,} bytes) on each device"
+            sent = record.bytes_of(number)
+            facts["moves"] = f"{size(sent)} ({sent:,} bytes) on each device"
             facts["shardings"] = "\n".join(collective.shardings)
     yield table(["", ""], [(text(key, "dim"), value) for key, value in facts.items() if value])
-    if it.caused_by:
+    if instruction.caused_by:
         yield heading("XLA added it because of")
-        yield lines_table(record, it.caused_by)
-    if it.equations:
-        yield heading("It moves the tensor of" if it.added else "It does the work of")
-        yield lines_table(record, it.equations)
-    elif it.origins:
-        origins = [tables.origins[origin] for origin in it.origins]
+        yield lines_table(record, instruction.caused_by)
+    if instruction.equations:
+        yield heading("It moves the tensor of" if instruction.added else "It does the work of")
+        yield lines_table(record, instruction.equations)
+    elif instruction.origins:
+        origins = [tables.origins[origin] for origin in instruction.origins]
         yield heading("It comes from no equation, but from")
         yield table(
             ["instruction", "opcode"], [(origin.id, origin.opcode) for origin in origins[:8]]
@@ -107,11 +123,12 @@ def _of_instruction(record: Record, number: int) -> Iterator[RenderableType]:
             for frame in record.stack(e)
             if frame.user
         )
-        for e in it.caused_by or it.equations
+        for e in instruction.caused_by or instruction.equations
     )
     deep = [stack for stack in stacks if len(stack) > 1]
     if deep:
-        yield heading("Stacks" + f" ({_MOST_STACKS} of {len(deep)})" * (len(deep) > _MOST_STACKS))
+        is_cut = len(deep) > _MOST_STACKS
+        yield heading(f"Stacks ({_MOST_STACKS} of {len(deep)})" if is_cut else "Stacks")
         yield table([""], [("\n  called from ".join(stack),) for stack in deep[-_MOST_STACKS:]])
 
 
@@ -121,27 +138,28 @@ def _of_line(
     tables = record.tables
     yield text(line, "bold cyan") + text(f"  {record.source(line)}")
     groups: dict[tuple[str, str, str], list[int]] = defaultdict(list)
-    for number in [
-        n for n in own if n not in record.containers or tables.equations[n].primitive != "jit"
-    ] or own:
+    jits = {n for n in own if n in record.containers and tables.equations[n].primitive == "jit"}
+    for number in [n for n in own if n not in jits] or own:
         equation = tables.equations[number]
         groups[equation.primitive, equation.direction, fate(equation)].append(number)
     rows = []
     for (primitive, direction, outcome), numbers in sorted(groups.items(), key=_in_order):
         equations = [tables.equations[number] for number in numbers]
         twins = {
-            record.line_of(it.same_as)
-            for it in equations
-            if it.fate == "merged" and it.same_as is not None
+            record.line_of(equation.same_as)
+            for equation in equations
+            if equation.fate == "merged" and equation.same_as is not None
         }
-        into = listed([str(twin) for twin in sorted(it for it in twins if it and it != line)], 2)
+        into = listed(
+            [str(twin) for twin in sorted(twin for twin in twins if twin and twin != line)], 2
+        )
         kernels = sorted({kernel for equation in equations for kernel in equation.kernels})
         names = [_kernel_name(record, kernel) for kernel in kernels]
         rows.append(
             (
                 repeated(primitive, len(numbers)),
                 direction,
-                outcome + f" into {into}" * bool(into),
+                f"{outcome} into {into}" if into else outcome,
                 listed(names, 3),
             )
         )
@@ -155,7 +173,10 @@ def _of_line(
         added = [tables.instructions[number] for number in caused]
         yield cut_table(
             ["kernel", "type", "made by"],
-            [(it.id, type_of(it), it.created_by or "") for it in added],
+            [
+                (instruction.id, type_of(instruction), instruction.created_by or "")
+                for instruction in added
+            ],
             8,
         )
     if called:
@@ -175,8 +196,10 @@ def _in_order(group: tuple[tuple[str, str, str], list[int]]) -> tuple[int, bool]
 
 
 def _kernel_name(record: Record, kernel: int) -> str:
-    it = record.tables.instructions[kernel]
-    return it.id + " (inferred)" * (it.evidence == "inferred" and record.tables.basis != "metadata")
+    instruction = record.tables.instructions[kernel]
+    if instruction.evidence == "inferred" and record.tables.basis != "metadata":
+        return f"{instruction.id} (inferred)"
+    return instruction.id
 
 
 def _history(record: Record, events: list[Event]) -> Iterator[RenderableType]:
@@ -190,14 +213,18 @@ def _history(record: Record, events: list[Event]) -> Iterator[RenderableType]:
         note = "" if evidence == "bisimilar" else f" ({evidence})"
         title = text(f"  {record.tables.stages[stage].pass_name}", "magenta")
         yield title + text(f"  {repeated(kind, len(alike))}{note}")
-        for sign, style, texts in ("-", "red", alike[0].before), ("+", "green", alike[0].after):
-            shown = [
-                *texts[:_MOST_TEXTS],
-                *([f"and {len(texts) - _MOST_TEXTS} more"] * (len(texts) > _MOST_TEXTS)),
-            ]
-            for instruction in shown if kind not in ("fused", "duplicated") or sign == "+" else ():
-                entry = text(f"    {sign} {instruction}", style)
-                entry.no_wrap, entry.overflow = True, "ellipsis"
-                yield entry
+        if kind not in ("fused", "duplicated"):
+            yield from _changed_lines("-", "red", alike[0].before)
+        yield from _changed_lines("+", "green", alike[0].after)
     if len(groups) > _MOST_PASSES:
         yield text(f"  and {len(groups) - _MOST_PASSES} more, which --json lists", "dim")
+
+
+def _changed_lines(sign: str, style: str, instructions: Sequence[str]) -> Iterator[RenderableType]:
+    shown = list(instructions[:_MOST_TEXTS])
+    if len(instructions) > _MOST_TEXTS:
+        shown.append(f"and {len(instructions) - _MOST_TEXTS} more")
+    for instruction in shown:
+        entry = text(f"    {sign} {instruction}", style)
+        entry.no_wrap, entry.overflow = True, "ellipsis"
+        yield entry

@@ -25,24 +25,26 @@ def _shares(counts: Counter[str]) -> str:
 def _overview(record: Record) -> Iterator[RenderableType]:
     tables, program = record.tables, record.tables.program
     where = program.target or program.platform
-    where += f" x{program.devices}" * (program.devices > 1)
-    yield text(program.name, "bold") + text(f"  on {where.strip()}" * bool(where))
+    if program.devices > 1:
+        where = f"{where} x{program.devices}".strip()
+    yield text(program.name, "bold") + text(f"  on {where}" if where else "")
     kernels = [tables.instructions[kernel] for kernel in record.kernels]
     changed = sum(stage.changed for stage in tables.stages[1:])
-    unexplained = sum(not (it.origins or it.equations or it.caused_by) for it in kernels)
-    evidence = _shares(Counter(it.evidence for it in kernels))
+    unexplained = sum(
+        not (instruction.origins or instruction.equations or instruction.caused_by)
+        for instruction in kernels
+    )
+    evidence = _shares(Counter(instruction.evidence for instruction in kernels))
+    if unexplained:
+        evidence += f"; {unexplained} of unknown origin"
+    fates = _shares(Counter(str(equation.fate) for equation in tables.equations))
     rows = [
-        (
-            counted(len(tables.equations), "equation"),
-            _shares(Counter(str(it.fate) for it in tables.equations)),
-        ),
-        (
-            counted(len(kernels), "kernel"),
-            evidence + f"; {unexplained} of unknown origin" * bool(unexplained),
-        ),
-        (counted(len(tables.stages), "stage"), f"{changed} changed the module"),
+        (counted(len(tables.equations), "equation"), fates),
+        (counted(len(kernels), "kernel"), evidence),
     ]
-    yield table(["", ""], rows[: 3 if tables.basis == "passes" else 2])
+    if tables.basis == "passes":
+        rows.append((counted(len(tables.stages), "stage"), f"{changed} changed the module"))
+    yield table(["", ""], rows)
 
 
 def _kernels(record: Record) -> Iterator[RenderableType]:

@@ -84,22 +84,31 @@ def movement_dicts(everything: Sequence[Movement]) -> dict[str, list[dict[str, A
             {
                 "file": line and line.file,
                 "line": line and line.line,
-                "bytes": sum(it.step_bytes for it in group),
+                "bytes": sum(movement.step_bytes for movement in group),
                 "count": _count(group),
                 "seconds": _seconds(group),
-                "instructions": [it._asdict() | {"lines": [*map(str, it.lines)]} for it in group],
+                "instructions": [
+                    movement._asdict() | {"lines": [*map(str, movement.lines)]}
+                    for movement in group
+                ],
             }
         )
-    return {table: sorted(found, key=lambda row: -row["bytes"]) for table, found in rows.items()}
+    return {
+        table: sorted(unsorted, key=lambda row: -row["bytes"]) for table, unsorted in rows.items()
+    }
 
 
 def movement_tables(everything: Sequence[Movement], top: int) -> Iterator[RenderableType]:
     for kind, title in ("copy", "Copies that XLA added"), ("collective", "Collectives"):
         groups = defaultdict(list)
-        for it in everything:
-            if it.kind == kind:
-                groups[it.lines, it.opcode, it.bytes, it.added].append(it)
-        ranked = sorted(groups.values(), key=lambda group: -sum(it.step_bytes for it in group))
+        for movement in everything:
+            if movement.kind == kind:
+                groups[movement.lines, movement.opcode, movement.bytes, movement.added].append(
+                    movement
+                )
+        ranked = sorted(
+            groups.values(), key=lambda group: -sum(movement.step_bytes for movement in group)
+        )
         if not ranked:
             continue
         timed = _seconds(ranked[0]) is not None
@@ -125,10 +134,10 @@ def _row(group: list[Movement], timed: bool) -> list[str]:
 
 
 def _count(group: list[Movement]) -> int | None:
-    known = [it.executions for it in group if it.executions is not None]
+    known = [movement.executions for movement in group if movement.executions is not None]
     return sum(known) if len(known) == len(group) else None
 
 
 def _seconds(group: list[Movement]) -> float | None:
-    known = [it.seconds for it in group if it.seconds is not None]
+    known = [movement.seconds for movement in group if movement.seconds is not None]
     return sum(known) if known else None

@@ -33,6 +33,7 @@ class Recording(Displayed):
 
     @property
     def result(self) -> Profile:
+        """The profile itself."""
         if self._result is None:
             raise CovanError("the profile is ready only after its `with` block has ended")
         return self._result
@@ -48,9 +49,24 @@ class Recording(Displayed):
 
 @contextmanager
 def profile(log_folder: str | os.PathLike[str] | None = None) -> Iterator[Recording]:
-    """Profile what runs in the block. Tracked functions get their full provenance.
+    """Profile what runs in a `with` block. Tracked functions get their full provenance.
 
-    The trace is deleted afterwards, unless there is a `log_folder` to keep it in.
+    Args:
+        log_folder: Where to keep the trace. Without it the trace is deleted.
+
+    Yields:
+        What stands for the `Profile`, once the block has ended.
+
+    Raises:
+        CovanError: The profiler is running already, or nothing compiled ran.
+
+    Example:
+        >>> tracked = covan.track(step)
+        >>> _ = tracked(x)  # so that compiling is not in the trace
+        >>> with covan.profile() as result:
+        ...     _ = tracked(x)
+        >>> result.steps
+        {'jit_step': 1}
     """
     from covan_jax.tracking import watch
 
@@ -107,7 +123,7 @@ def _runner(compiled: Any, fn: Callable[..., Any], args: Sequence[Any]) -> Calla
             "the program's arguments are only shapes, so it cannot run. "
             "Give it arrays, or ask for an estimate with --target"
         )
-    placed = [it if isinstance(it, jax.Array) else jax.device_put(it) for it in leaves]
+    placed = [leaf if isinstance(leaf, jax.Array) else jax.device_put(leaf) for leaf in leaves]
     donated = [info.donated for info in jax.tree.leaves(compiled.args_info)]
 
     def fresh(array: Any) -> Any:
@@ -118,7 +134,7 @@ def _runner(compiled: Any, fn: Callable[..., Any], args: Sequence[Any]) -> Calla
 
     def run() -> float:
         with explained("running the program"):
-            given = [fresh(it) if lost else it for it, lost in zip(placed, donated)]
+            given = [fresh(array) if lost else array for array, lost in zip(placed, donated)]
             arguments = jax.block_until_ready(jax.tree.unflatten(structure, given))  # type: ignore[no-untyped-call]
             start = time.perf_counter()
             jax.block_until_ready(compiled(*arguments))  # type: ignore[no-untyped-call]

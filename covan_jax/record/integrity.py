@@ -42,7 +42,8 @@ def broken_reference(tables: Tables) -> str | None:
             if not _within(values, getattr(tables, target)):
                 return f"the {field} of one of its {table} is not among its {target}"
     if not _within(
-        {link.origin for it in tables.instructions for link in it.same_value}, tables.origins
+        {link.origin for instruction in tables.instructions for link in instruction.same_value},
+        tables.origins,
     ):
         return "one of its links has no origin"
     if not _within({step for step in tables.schedule if step is not None}, tables.instructions):

@@ -55,8 +55,8 @@ class Record(InstructionQueries):
     the tables must not change after the first query.
 
     Example:
-        kernel = max(record.kernels, key=record.bytes_of)
-        print(record.lines_of(record.payers(kernel).equations))
+        >>> [str(line) for line in record.lines_of(record.payers(record.kernels[0]).equations)]
+        ['model.py:5']
     """
 
     def __init__(self, tables: Tables) -> None:
@@ -77,7 +77,7 @@ class Record(InstructionQueries):
             CovanError: The file cannot be written.
 
         Example:
-            covan.trace(step, params, batch).save("step.covan")
+            >>> record.save("step.covan")
         """
         storage.save(self.tables, path)
 
@@ -133,7 +133,9 @@ class Record(InstructionQueries):
     @cached_property
     def containers(self) -> set[int]:
         """The equations with others inside them: jits, loops and branches."""
-        return {it.parent for it in self.tables.equations if it.parent is not None}
+        return {
+            equation.parent for equation in self.tables.equations if equation.parent is not None
+        }
 
     @cached_property
     def allocated(self) -> Counter[str]:
@@ -154,16 +156,20 @@ class Record(InstructionQueries):
     @cached_property
     def instruction_numbers(self) -> dict[str, int]:
         """By id: the instruction's position."""
-        return {it.id: number for number, it in enumerate(self.tables.instructions)}
+        return {
+            instruction.id: number for number, instruction in enumerate(self.tables.instructions)
+        }
 
     def find_instruction(self, name: str) -> int:
         """By its id, or by its name alone where that is in one call only."""
         numbers, name = self.instruction_numbers, name.removeprefix("%")
-        found = [name] if name in numbers else [id for id in numbers if id.endswith(f"/{name}")]
-        if len(found) == 1:
-            return numbers[found[0]]
-        if found:
-            raise CovanError(f"{name} is in several calls. Choose one of {', '.join(found[:10])}")
+        matching = [name] if name in numbers else [id for id in numbers if id.endswith(f"/{name}")]
+        if len(matching) == 1:
+            return numbers[matching[0]]
+        if matching:
+            raise CovanError(
+                f"{name} is in several calls. Choose one of {', '.join(matching[:10])}"
+            )
         import difflib  # slow to import, and needed for this mistake alone
 
         similar = [id for id in numbers if id[:3] == name[:3]][:5000]
@@ -180,16 +186,16 @@ class Record(InstructionQueries):
             return None
         name = written[1].replace("\\", "/").removeprefix("./")
         files = sorted({frame.file for frame in self.tables.frames})
-        found = [f for f in files if f == name] or [
+        matching = [f for f in files if f == name] or [
             f for f in files if f.endswith(f"/{name}") or name.endswith(f"/{f}")
         ]
-        if len(found) > 1:
-            raise CovanError(f"{name} could be {' or '.join(found)}: give more of its path")
-        if not found:
+        if len(matching) > 1:
+            raise CovanError(f"{name} could be {' or '.join(matching)}: give more of its path")
+        if not matching:
             own = sorted({frame.file for frame in self.tables.frames if frame.user})
             known = f"Its files are {', '.join(own[:10])}" if own else "It has no source positions"
             raise CovanError(f"no equation of the program comes from a file {name}. {known}")
-        return Line(found[0], int(written[2]))
+        return Line(matching[0], int(written[2]))
 
     def equations_under(self, is_wanted: Callable[[Frame], bool]) -> list[int]:
         """Those with a wanted frame anywhere on their stack."""
@@ -230,11 +236,11 @@ class Record(InstructionQueries):
             "equations": self.equation_dicts(range(len(tables.equations))),
             "collectives": [
                 {
-                    "id": tables.instructions[it.instruction].id,
-                    "bytes": it.bytes,
-                    "shardings": list(it.shardings),
+                    "id": tables.instructions[collective.instruction].id,
+                    "bytes": collective.bytes,
+                    "shardings": list(collective.shardings),
                 }
-                for it in tables.collectives
+                for collective in tables.collectives
             ],
         }
 

@@ -33,7 +33,22 @@ Subject = Record | str | os.PathLike[str]
 
 
 def diff(old: Subject, new: Subject) -> Comparison:
-    """Compare two compilations, each a record, a `.covan` file or a dump folder."""
+    """Compare two compilations of a program. Nothing is run.
+
+    Args:
+        old: A record, a `.covan` file or a dump folder.
+        new: The same. Findings are placed on its lines.
+
+    Returns:
+        The verdict, where the two first differ, and the findings, worst first.
+
+    Raises:
+        CovanError: One of them cannot be read.
+
+    Example:
+        >>> covan.diff("step.covan", covan.trace(step, x)).verdict
+        'same'
+    """
     with no_garbage_collection():
         return compare(Pair(_opened(old), _opened(new)))
 
@@ -58,7 +73,7 @@ def compare(pair: Pair) -> Comparison:
     level, passes = programs.first_difference(pair), Passes(pair)
     result.passes = passes.changes
     if before == after:
-        if level or passes.parting:
+        if level or passes.divergence:
             result.notes.append("The two compilations differ on the way, and end in one program.")
         if not result.findings:
             return result
@@ -82,8 +97,10 @@ def _explain(
     if not asked:
         # What XLA was given differs at most in its form, so the passes are answerable.
         findings += passes.findings()
-        parted = passes.parting.name if passes.parting else None
-        result.first_pass = parted or next(filter(None, (it.pass_name for it in findings)), None)
+        diverging = passes.divergence.name if passes.divergence else None
+        result.first_pass = diverging or next(
+            filter(None, (finding.pass_name for finding in findings)), None
+        )
     if not (findings or asked):
         message = "the same instructions are connected, grouped or given their buffers otherwise"
         findings.append(Finding("kernel", "change", message))
@@ -93,8 +110,10 @@ def _explain(
 def _label(side: Side) -> str:
     program = side.tables.program
     version = program.versions.get("jax")
-    details = [version and f"jax {version}", program.target or program.platform]
-    return program.name + f" ({', '.join(filter(None, details))})" * any(details)
+    details = ", ".join(
+        filter(None, [version and f"jax {version}", program.target or program.platform])
+    )
+    return f"{program.name} ({details})" if details else program.name
 
 
 def _measures(pair: Pair) -> Iterator[Measure]:
@@ -114,18 +133,22 @@ def _measures(pair: Pair) -> Iterator[Measure]:
 def _escalate(pair: Pair, result: Comparison) -> bool:
     """Mark the findings behind each cost that has grown. Two machines' costs do not compare."""
     machines = {
-        (it.tables.program.platform, it.tables.program.target) for it in (pair.old, pair.new)
+        (side.tables.program.platform, side.tables.program.target) for side in (pair.old, pair.new)
     }
     if len({machine for machine in machines if any(machine)}) > 1:
         return False
     grown = {
         kind
-        for it in result.measures
-        if it.new - it.old >= max(LEAST_BYTES, LEAST_GROWTH * it.old)
-        for kind in _KINDS_BEHIND.get(it.name, ())
+        for measure in result.measures
+        if measure.new - measure.old >= max(LEAST_BYTES, LEAST_GROWTH * measure.old)
+        for kind in _KINDS_BEHIND.get(measure.name, ())
     }
-    behind = [it for it in result.findings if it.kind in grown and it.severity == "worse"]
-    heaviest = max((it.weight for it in behind), default=0)
+    behind = [
+        finding
+        for finding in result.findings
+        if finding.kind in grown and finding.severity == "worse"
+    ]
+    heaviest = max((finding.weight for finding in behind), default=0)
     for finding in behind:
         if finding.weight >= LEAST_GROWTH * heaviest:
             finding.severity = "regression"

@@ -29,22 +29,27 @@ _VERBS = {
     "rewritten": "rewrites",
 }
 
+Actions = Counter[tuple[str, str]]
+"""What a pass did, by verb and object, such as ("fuses", "tanh")."""
 
-class Deed(NamedTuple):
+
+class EventKey(NamedTuple):
     """An event, without the names and layouts in it."""
 
     kind: str
-    sites: frozenset[int]
+    common_ids: frozenset[int]
     made: tuple[tuple[str, str], ...]  # types and opcodes
 
 
-Deeds = dict[Deed, list[Event]]
+EventGroups = dict[EventKey, list[Event]]
 
 
-class Step(NamedTuple):
+class PassRun(NamedTuple):
+    """One run of one pass."""
+
     stage: int
     name: str
-    deeds: Deeds
+    groups: EventGroups
 
 
 class _History:
@@ -57,33 +62,35 @@ class _History:
             self.events[event.stage].append(event)
         self.fired = {stage.pass_name for stage in self.stages[1:-1] if stage.changed}
 
-    def deeds(self, stage: int) -> Deeds:
-        deeds = defaultdict(list)
+    def grouped_events(self, stage: int) -> EventGroups:
+        groups = defaultdict(list)
         for event in self.events.get(stage, ()):
-            sites = frozenset(map(self.side.site_of.__getitem__, event.origins))
-            if sites <= self.shared:
+            common_ids = frozenset(map(self.side.common_id.__getitem__, event.origins))
+            if common_ids <= self.shared:
                 made = tuple(sorted(_outline(event.after)))
-                deeds[Deed(event.kind, sites, made)].append(event)
-        return deeds
+                groups[EventKey(event.kind, common_ids, made)].append(event)
+        return groups
 
-    def steps(self, *, idle: bool) -> Iterator[Step]:
+    def runs(self, *, idle: bool) -> Iterator[PassRun]:
         """An `idle` stage changes the module, but does nothing to a tensor."""
         for number, stage in enumerate(self.stages[1:-1], 1):
-            if stage.changed and ((deeds := self.deeds(number)) or idle):
-                yield Step(number, stage.pass_name, deeds)
+            if stage.changed and ((groups := self.grouped_events(number)) or idle):
+                yield PassRun(number, stage.pass_name, groups)
 
-    def unanswered(self, step: Step, other: "_History") -> list[Event]:
-        """The events of a step that the other side lacks, and of its pass if that never fires."""
-        if step.name in other.fired:
-            return _surplus(step.deeds, {})
-        return self.events_of(step.name)
+    def events_missing_from(self, run: PassRun, other: "_History") -> list[Event]:
+        """The events of a run that the other side lacks, and of its pass if that never fires."""
+        if run.name in other.fired:
+            return _surplus(run.groups, {})
+        return self.events_of(run.name)
 
     def missed_by(self, other: "_History", stage: int) -> tuple[bool, bool, int]:
         name = self.stages[stage].pass_name
         return name not in other.fired, not _TIDYING.search(name), len(self.events_of(name))
 
     def events_of(self, name: str) -> list[Event]:
-        return [it for it in self.side.tables.events if self.stages[it.stage].pass_name == name]
+        return [
+            event for event in self.side.tables.events if self.stages[event.stage].pass_name == name
+        ]
 
     def origins(self, event: Event) -> Iterable[int]:
         return event.origins or self._served.get(id(event), ())
@@ -94,8 +101,8 @@ class _History:
         side, events = self.side, self.side.tables.events
         return {
             id(events[event]): side.instructions[self._first_served(number)].origins
-            for number, it in enumerate(side.instructions)
-            for event in it.history
+            for number, instruction in enumerate(side.instructions)
+            for event in instruction.history
             if not events[event].origins
         }
 
@@ -112,45 +119,56 @@ class _History:
         return {origin for event in events for origin in self.origins(event)}
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
+    """The first pass that does something else, and the events that each side alone has."""
+
     name: str
     only_old: list[Event]
     only_new: list[Event]
 
 
 class Passes:
+    """How the passes of two compilations differ. Nothing changes after it is made."""
+
     def __init__(self, pair: Pair) -> None:
-        self._histories = old, new = [_History(it, pair.shared) for it in (pair.old, pair.new)]
-        self.observed = all(it.tables.basis == "passes" for it in (pair.old, pair.new))
-        self.parting = self._find_parting() if self.observed else None
+        self._histories = old, new = [_History(side, pair.shared) for side in (pair.old, pair.new)]
+        self.observed = all(side.tables.basis == "passes" for side in (pair.old, pair.new))
+        self.divergence = self._find_divergence() if self.observed else None
         self.changes: list[PassChange] = []
-        self._culprits: dict[int, tuple[int, str]] = {}  # by site: how early, and the pass
-        if self.parting:
-            for history, events in zip(self._histories, self.parting[1:]):
-                self._accuse(self.parting.name, 0, history, history.touched_by(events))
+        self._culprits: dict[int, tuple[int, str]] = {}  # by common id: how early, and the pass
+        if self.divergence:
+            for history, events in zip(self._histories, self.divergence[1:]):
+                self._note_culprit(self.divergence.name, 0, history, history.touched_by(events))
         if self.observed:
             self._note_missing(old, new, "stopped")
             self._note_missing(new, old, "started")
-            self.changes.sort(key=lambda it: not self.parting or it.name != self.parting.name)
+            self.changes.sort(
+                key=lambda change: not self.divergence or change.name != self.divergence.name
+            )
 
-    def blame(self, sites: Iterable[int], maker: str | None) -> str | None:
-        """The first pass that differs, if it acts on these sites; else the maker of what changed.
+    def blame(self, common_ids: Iterable[int], maker: str | None) -> str | None:
+        """The first pass that differs, if it acts on these; else the maker of what changed.
 
         Where that is unknown or only tidies up, a pass that stopped or started acting on them.
         """
-        stage, name = min(filter(None, map(self._culprits.get, sites)), default=(1, maker))
-        direct = maker and stage and not _TIDYING.search(maker)
-        return (maker if direct else name) if self.observed else None
+        if not self.observed:
+            return None
+        stage, name = min(filter(None, map(self._culprits.get, common_ids)), default=(1, maker))
+        if maker and stage and not _TIDYING.search(maker):
+            return maker
+        return name
 
     def both_run(self, word: str) -> str | None:
         """The first pass with this word in its name that changes both modules."""
         old, new = self._histories
         names = (stage.pass_name for stage in new.stages)
-        return next((it for it in names if word in it and it in old.fired & new.fired), None)
+        return next(
+            (name for name in names if word in name and name in old.fired & new.fired), None
+        )
 
-    def _accuse(self, name: str, stage: int, history: _History, origins: set[int]) -> None:
+    def _note_culprit(self, name: str, stage: int, history: _History, origins: set[int]) -> None:
         for origin in origins:
-            self._culprits.setdefault(history.side.site_of[origin], (stage, name))
+            self._culprits.setdefault(history.side.common_id[origin], (stage, name))
 
     def _note_missing(
         self, history: _History, other: _History, change: Literal["stopped", "started"]
@@ -160,38 +178,43 @@ class Passes:
             if stage.pass_name in missing:
                 missing.remove(stage.pass_name)
                 origins = history.touched_by(history.events_of(stage.pass_name))
-                if any(history.side.site_of[origin] in history.shared for origin in origins):
-                    self._accuse(stage.pass_name, number, history, origins)
-                    places = {history.side.places[it] for it in history.side.equations(origins)}
+                if any(history.side.common_id[origin] in history.shared for origin in origins):
+                    self._note_culprit(stage.pass_name, number, history, origins)
+                    places = {
+                        history.side.places[equation]
+                        for equation in history.side.equations(origins)
+                    }
                     lines = tuple(sorted(filter(None, places)))
                     self.changes.append(PassChange(stage.pass_name, change, lines))
 
-    def _find_parting(self) -> Parting | None:
-        """Walk both compilations in step.
+    def _find_divergence(self) -> Divergence | None:
+        """Walk both compilations together.
 
-        Another compiler may rename a pass, or tidy up elsewhere, so then only the deeds count.
+        Another compiler may rename a pass, or tidy up elsewhere, so then only the events count.
         """
         old, new = self._histories
         programs = old.side.tables.program, new.side.tables.program
-        compilers = {(it.versions.get("jaxlib"), it.platform) for it in programs}
+        compilers = {(program.versions.get("jaxlib"), program.platform) for program in programs}
         strict = len(compilers) == 1 and "jaxlib" in programs[0].versions
-        for before, after in zip_longest(old.steps(idle=strict), new.steps(idle=strict)):
+        for before, after in zip_longest(old.runs(idle=strict), new.runs(idle=strict)):
             if before and after:
-                alike = _tally(before.deeds) == _tally(after.deeds)
+                alike = _counts(before.groups) == _counts(after.groups)
                 if alike and (before.name == after.name or not strict):
                     continue
                 if before.name == after.name:
-                    only_old = _surplus(before.deeds, after.deeds)
-                    return Parting(before.name, only_old, _surplus(after.deeds, before.deeds))
+                    only_old = _surplus(before.groups, after.groups)
+                    return Divergence(before.name, only_old, _surplus(after.groups, before.groups))
             if before and (not after or self._comes_first(before.stage, after.stage)):
-                return Parting(before.name, old.unanswered(before, new), [])
-            return Parting(after.name, [], new.unanswered(after, old))
+                return Divergence(before.name, old.events_missing_from(before, new), [])
+            return Divergence(after.name, [], new.events_missing_from(after, old))
         return None
 
     def _comes_first(self, a: int, b: int) -> bool:
         """Whether the old stage `a` is before the new stage `b` in the order of XLA's passes."""
         old, new = self._histories
-        olds, news = ([(it.pipeline, it.pass_name) for it in side.stages] for side in (old, new))
+        olds, news = (
+            [(stage.pipeline, stage.pass_name) for stage in side.stages] for side in (old, new)
+        )
         blocks = SequenceMatcher(None, olds, news, autojunk=False).get_opcodes()
         first = next(n for n, (_, start, end, _, _) in enumerate(blocks) if start <= a < end)
         second = next(n for n, (*_, start, end) in enumerate(blocks) if start <= b < end)
@@ -205,10 +228,10 @@ class Passes:
 
     def findings(self) -> Iterator[Finding]:
         """What the first pass that differs does differently, line by line."""
-        if self.parting is None:
+        if self.divergence is None:
             return
-        name, (old, new) = self.parting.name, self._histories
-        before, after = map(_by_place, self._histories, self.parting[1:])
+        name, (old, new) = self.divergence.name, self._histories
+        before, after = map(_by_place, self._histories, self.divergence[1:])
         for place in (before.keys() | after.keys()) - {None} or {None}:
             (was, old_rows), (now, new_rows) = before[place], after[place]
             if name not in new.fired:
@@ -216,9 +239,7 @@ class Passes:
             elif name not in old.fired:
                 message = f"{name} started firing: it {_phrases(now)}"
             else:
-                parts = [f"no longer {_phrases(was - now)}"] * bool(was - now)
-                parts += [f"now {_phrases(now - was)}"] * bool(now - was)
-                message = f"{name} {'; '.join(parts) or f'{_phrases(now)} in another way'}"
+                message = f"{name} {_contrast(was, now)}"
             yield Finding(
                 "pass",
                 "change",
@@ -232,46 +253,57 @@ class Passes:
 
 
 def _outline(instructions: Iterable[str]) -> Iterator[tuple[str, str]]:
-    for found in filter(None, map(_INSTRUCTION.search, instructions)):
-        yield _LAYOUT.sub("", found[1]), found[2]
+    for match in filter(None, map(_INSTRUCTION.search, instructions)):
+        yield _LAYOUT.sub("", match[1]), match[2]
 
 
-def _tally(deeds: Deeds) -> dict[Deed, int]:
-    return {deed: len(events) for deed, events in deeds.items()}
+def _counts(groups: EventGroups) -> dict[EventKey, int]:
+    return {key: len(events) for key, events in groups.items()}
 
 
-def _surplus(deeds: Deeds, others: Deeds) -> list[Event]:
-    return [it for deed, events in deeds.items() for it in events[len(others.get(deed, ())) :]]
+def _surplus(groups: EventGroups, others: EventGroups) -> list[Event]:
+    return [event for key, events in groups.items() for event in events[len(others.get(key, ())) :]]
 
 
 def _by_place(
     history: _History, events: list[Event]
-) -> dict[Place | None, tuple[Counter[tuple[str, str]], set[int]]]:
+) -> dict[Place | None, tuple[Actions, set[int]]]:
     """What was done on each line, as a verb and its object, and to which equations."""
     side = history.side
-    found: dict[Place | None, tuple[Counter[tuple[str, str]], set[int]]]
-    found = defaultdict(lambda: (Counter(), set()))
+    by_place: dict[Place | None, tuple[Actions, set[int]]]
+    by_place = defaultdict(lambda: (Counter(), set()))
     for event in events:
         equations = side.equations(history.origins(event))
-        for place in {side.places[it] for it in equations} or {None}:
-            deeds, rows = found[place]
-            here = [it for it in equations if side.places[it] == place]
+        for place in {side.places[equation] for equation in equations} or {None}:
+            actions, rows = by_place[place]
+            here = [equation for equation in equations if side.places[equation] == place]
             rows.update(here)
             verb = _VERBS[event.kind]
             if event.kind == "created" or not here:
-                deeds.update((verb, f"{op} {shape}") for shape, op in _outline(event.after))
+                actions.update((verb, f"{op} {shape}") for shape, op in _outline(event.after))
             else:
-                deeds.update({(verb, side.tables.equations[it].primitive) for it in here})
+                actions.update(
+                    {(verb, side.tables.equations[equation].primitive) for equation in here}
+                )
             if event.kind == "rewritten" and here:
                 had = {op for _, op in _outline(event.before)} | opcodes.INCIDENTAL
                 made = _outline(event.after)
-                deeds.update(("makes", f"{op} {shape}") for shape, op in made if op not in had)
-    return found
+                actions.update(("makes", f"{op} {shape}") for shape, op in made if op not in had)
+    return by_place
 
 
-def _phrases(deeds: Counter[tuple[str, str]]) -> str:
+def _contrast(was: Actions, now: Actions) -> str:
+    parts = []
+    if was - now:
+        parts.append(f"no longer {_phrases(was - now)}")
+    if now - was:
+        parts.append(f"now {_phrases(now - was)}")
+    return "; ".join(parts) or f"{_phrases(now)} in another way"
+
+
+def _phrases(actions: Actions) -> str:
     objects = defaultdict(list)
-    for (verb, noun), _ in sorted(deeds.items(), key=lambda it: (-it[1], it[0])):
+    for (verb, noun), _ in sorted(actions.items(), key=lambda entry: (-entry[1], entry[0])):
         objects[verb].append(noun)
     return (
         ", ".join(f"{verb} {listed(nouns, 3)}" for verb, nouns in objects.items())

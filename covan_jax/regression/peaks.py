@@ -2,7 +2,7 @@
 
 from covan_jax.findings import Finding, Severity
 from covan_jax.profiling import memory
-from covan_jax.regression.ledgers import Ledger, largest_changes
+from covan_jax.regression.breakdown import Breakdown, largest_changes
 from covan_jax.regression.result import Measure
 from covan_jax.regression.sides import Pair
 from covan_jax.terminal import size
@@ -14,8 +14,8 @@ _NOTICEABLE = 0.01  # of the peak
 def compare_peaks(pair: Pair) -> tuple[list[Measure], list[Finding]]:
     """Nothing unless both records know their peak, and in the same way."""
     sides = pair.old, pair.new
-    assigned = {bool(it.tables.allocations) for it in sides}
-    stated = all(it.tables.program.memory for it in sides)
+    assigned = {bool(side.tables.allocations) for side in sides}
+    stated = all(side.tables.program.memory for side in sides)
     if assigned != {True} and not (stated and assigned == {False}):
         return [], []
     old, new = peaks = [memory(side.record) for side in sides]
@@ -27,7 +27,7 @@ def compare_peaks(pair: Pair) -> tuple[list[Measure], list[Finding]]:
     verb, comparative = ("grows", "more") if growth > 0 else ("shrinks", "less")
     whole = f"the peak {verb} from {size(old.peak_bytes)} to {size(new.peak_bytes)}"
     before, after = (
-        Ledger(side, ((it.site, it.bytes) for it in peak.buffers))
+        Breakdown(side, ((buffer.site, buffer.bytes) for buffer in peak.buffers))
         for side, peak in zip(sides, peaks)
     )
     findings = [

@@ -28,53 +28,61 @@ def first_difference(pair: Pair) -> Level | None:
         return "hlo"
     # Releases print one jaxpr differently, so across them only the equations can be compared.
     one_printer = before.versions.get("jax") == after.versions.get("jax")
-    texts = {_JAXPR_NAMES.sub("", it.jaxpr) for it in (before, after)}
+    texts = {_JAXPR_NAMES.sub("", program.jaxpr) for program in (before, after)}
     if _equations(old) != _equations(new) or (
         len(texts) == 2 and (one_printer or pair.relation.other_values)
     ):
         return "jaxpr"
-    texts = {_STABLEHLO_NAMES.sub("", it.stablehlo) for it in (before, after)}
+    texts = {_STABLEHLO_NAMES.sub("", program.stablehlo) for program in (before, after)}
     return "stablehlo" if len(texts) == 2 else "hlo"
 
 
 def _equations(side: Side) -> Counter[tuple[str, tuple[str, ...]]]:
     return Counter(
-        (it.primitive, it.results)
-        for number, it in enumerate(side.tables.equations)
-        if it.decided_by != "jax-dce" and number not in side.record.containers
+        (equation.primitive, equation.results)
+        for number, equation in enumerate(side.tables.equations)
+        if equation.decided_by != "jax-dce" and number not in side.record.containers
     )
 
 
 def compare_programs(pair: Pair) -> Iterator[Finding]:
     """The lines that ask for other work, or for other values."""
     old, new = pair.old, pair.new
-    removed, added = (_unpaired(pair, it, used) for it, used in zip((old, new), pair.relation.used))
+    removed, added = (
+        _unpaired(pair, side, used) for side, used in zip((old, new), pair.relation.used)
+    )
     altered = _by_place(new, pair.relation.other_values)
     retyped = _retyped(pair)
     for place in removed.keys() | added.keys() | altered.keys() | retyped.keys():
         was, now = _names(old, removed[place]), _names(new, added[place])
-        parts = [
-            _other_values(pair, altered[place]),
-            f"now has {listed(list(now - was))}" * bool(now - was),
-            f"no longer has {listed(list(was - now))}" * bool(was - now),
-            listed(list(dict.fromkeys(retyped[place].values())), 2),
-        ]
         news = [*added[place], *altered[place], *retyped[place]]
+        weight, parts = len(removed[place]) + len(news), []
+        if altered[place]:
+            parts.append(_other_values(pair, altered[place]))
+            weight += len(new.common_id)  # other values outweigh any amount of other work
+        if now - was:
+            parts.append(f"now has {listed(list(now - was))}")
+        if was - now:
+            parts.append(f"no longer has {listed(list(was - now))}")
+        if retyped[place]:
+            parts.append(listed(list(dict.fromkeys(retyped[place].values())), 2))
         yield Finding(
             "program",
             "change",
-            "; ".join(filter(None, parts)) or f"has another {listed(list(now))}",
+            "; ".join(parts) or f"has another {listed(list(now))}",
             place,
-            weight=len(removed[place]) + len(news) + len(new.site_of) * bool(altered[place]),
+            weight=weight,
             old=Involved(equations=tuple(old.equations(removed[place]))),
             new=Involved(equations=tuple(new.equations(news))),
         )
 
 
 def _other_values(pair: Pair, origins: list[int]) -> str:
-    changes = dict.fromkeys(it for origin in origins for it in pair.relation.other_values[origin])
+    changes = dict.fromkeys(
+        change for origin in origins for change in pair.relation.other_values[origin]
+    )
     where = f"gives other values at {listed(list(_names(pair.new, origins)))}"
-    return where * bool(origins) + f": {listed(list(changes), 2)}" * bool(changes)
+    return f"{where}: {listed(list(changes), 2)}" if changes else where
 
 
 def _names(side: Side, origins: list[int]) -> Counter[str]:
@@ -82,29 +90,34 @@ def _names(side: Side, origins: list[int]) -> Counter[str]:
 
 
 def _by_place(side: Side, origins: Iterable[int]) -> dict[Place | None, list[int]]:
-    found = defaultdict(list)
+    by_place = defaultdict(list)
     for origin in origins:
-        found[side.place(side.equations([origin]))].append(origin)
-    return found
+        by_place[side.place(side.equations([origin]))].append(origin)
+    return by_place
 
 
 def _unpaired(pair: Pair, side: Side, used: set[int]) -> dict[Place | None, list[int]]:
-    alone = (origin for origin in used if side.site_of[origin] not in pair.shared)
+    alone = (origin for origin in used if side.common_id[origin] not in pair.shared)
     return _by_place(
-        side, {it for it in alone if side.tables.origins[it].opcode not in opcodes.INCIDENTAL}
+        side,
+        {
+            origin
+            for origin in alone
+            if side.tables.origins[origin].opcode not in opcodes.INCIDENTAL
+        },
     )
 
 
 def _retyped(pair: Pair) -> dict[Place | None, dict[int, str]]:
     """Partners with another opcode or type."""
-    found: dict[Place | None, dict[int, str]] = defaultdict(dict)
+    by_place: dict[Place | None, dict[int, str]] = defaultdict(dict)
     for origin, partners in pair.relation.partners.items():
         was, now = pair.old.tables.origins[partners[0]], pair.new.tables.origins[origin]
-        forms = [f"{it.opcode} {it.shape.partition('{')[0]}" for it in (was, now)]
+        forms = [f"{origin.opcode} {origin.shape.partition('{')[0]}" for origin in (was, now)]
         if (
             forms[0] != forms[1]
             and now.opcode not in opcodes.INCIDENTAL
             and now.equation is not None
         ):
-            found[pair.new.places[now.equation]][origin] = f"{forms[1]} in place of {forms[0]}"
-    return found
+            by_place[pair.new.places[now.equation]][origin] = f"{forms[1]} in place of {forms[0]}"
+    return by_place

@@ -75,25 +75,39 @@ class PassChange:
 
 @dataclass
 class Comparison(Displayed):
-    """What differs between two compilations or two runs of a program."""
+    """What differs between two compilations or two runs of a program. It prints as a report.
+
+    Attributes:
+        verdict: "regressed" if any finding is a regression. Only `check` can be "inconclusive".
+        labels: The old and the new side, in words.
+        first_difference: The earliest level at which they differ, if any.
+        first_pass: The first pass that does something else, if one was observed.
+        findings: Worst first.
+        measures: Figures for the whole program.
+        passes: Those that change the module on one side only.
+        notes: What limits the answer.
+        records: The old and the new one, if both compiled.
+        equations: The old and the new equations that are one, by their numbers in the records.
+    """
 
     verdict: Verdict
     labels: tuple[str, str]
     first_difference: Level | None = None
     first_pass: str | None = None
-    findings: list[Finding] = field(default_factory=list)  # worst first
+    findings: list[Finding] = field(default_factory=list)
     measures: list[Measure] = field(default_factory=list)
     passes: list[PassChange] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     records: tuple[Record, Record] | None = field(default=None, repr=False)
-    # The old and the new equations that are one, by their numbers in the records.
     equations: list[tuple[int, int]] = field(default_factory=list, repr=False)
 
     @property
     def exit_status(self) -> int:
+        """That of the command: 1 for a regression, else 0."""
         return int(self.verdict == "regressed")
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data, which is what `--json` writes."""
         return {
             "verdict": self.verdict,
             "old": self.labels[0],
@@ -103,8 +117,12 @@ class Comparison(Displayed):
             "findings": [finding.to_dict() for finding in self.findings],
             "measures": [vars(measure) for measure in self.measures],
             "passes": [
-                {"pass": it.name, "change": it.change, "lines": list(map(str, it.places))}
-                for it in self.passes
+                {
+                    "pass": change.name,
+                    "change": change.change,
+                    "lines": list(map(str, change.places)),
+                }
+                for change in self.passes
             ],
             "notes": self.notes,
         }
@@ -175,15 +193,23 @@ def _shown(findings: Sequence[Finding]) -> tuple[list[Finding], str]:
     return shown, f"The JSON has {counted(rest.total(), 'more finding')}: {kinds}."
 
 
-def _finding_row(it: Finding) -> list[str]:
-    message = f"{it.message} (x{it.count})" if it.count > 1 else it.message
-    return [it.severity, it.kind, str(it.place or ""), message, it.pass_name or ""]
+def _finding_row(finding: Finding) -> list[str]:
+    message = f"{finding.message} (x{finding.count})" if finding.count > 1 else finding.message
+    return [
+        finding.severity,
+        finding.kind,
+        str(finding.place or ""),
+        message,
+        finding.pass_name or "",
+    ]
 
 
-def _measure_row(it: Measure) -> list[str]:
-    show = {"bytes": size, "seconds": duration, "count": "{:,.0f}".format}[it.unit]
-    ratio = f"{it.new / it.old:,.2f}" if it.old and it.new != it.old else ""
-    return [it.name, show(it.old), show(it.new), ratio]
+def _measure_row(measure: Measure) -> list[str]:
+    show = {"bytes": size, "seconds": duration, "count": "{:,.0f}".format}[measure.unit]
+    ratio = (
+        f"{measure.new / measure.old:,.2f}" if measure.old and measure.new != measure.old else ""
+    )
+    return [measure.name, show(measure.old), show(measure.new), ratio]
 
 
 def _pass_rows(passes: Sequence[PassChange]) -> list[list[str]]:

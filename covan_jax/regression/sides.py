@@ -1,7 +1,7 @@
 """Two records in common terms, so that what one does can be looked up in the other.
 
-A *site* is one number for an instruction of the first stage and its partner on the other side. A
-*place* is a line of the new code, which an old equation reaches through its partner.
+A *common id* is one number for an instruction of the first stage and its partner on the other side.
+A *place* is a line of the new code, which an old equation reaches through its partner.
 """
 
 from collections import Counter, defaultdict
@@ -16,28 +16,40 @@ from hlo import opcodes
 
 
 class Side:
+    """One record of a comparison.
+
+    It stands alone when it is made. `Pair` then rewrites `common_id`, and the old side's `places`,
+    and nothing changes after that.
+    """
+
     def __init__(self, record: Record, *, from_first: bool) -> None:
-        """Without a first stage, the final instructions are their own sites."""
+        """Without a first stage, the final instructions are their own origins."""
         self.record, self.tables = record, record.tables
         self.instructions = self.tables.instructions
         self.final = record.final_module
         self.first = record.first_module if from_first else None
         self.equation_of = (  # by origin
-            [it.equation for it in self.tables.origins]
+            [origin.equation for origin in self.tables.origins]
             if from_first
-            else [next(iter(it.equations), None) for it in self.instructions]
+            else [next(iter(instruction.equations), None) for instruction in self.instructions]
         )
-        self.site_of = list(range(len(self.equation_of)))  # by origin
+        self.common_id = list(range(len(self.equation_of)))  # by origin
         lines = [record.line_of(number) for number in range(len(self.tables.equations))]
         places = {line: Place(*line, record.source(line)) for line in set(lines) if line}
         self.places = [line and places[line] for line in lines]  # by equation
 
-    def sites(self, instruction: int) -> frozenset[int]:
+    def common_ids(self, instruction: int) -> frozenset[int]:
         origins = self.instructions[instruction].origins if self.first else (instruction,)
-        return frozenset(map(self.site_of.__getitem__, origins))
+        return frozenset(map(self.common_id.__getitem__, origins))
 
     def equations(self, origins: Iterable[int]) -> list[int]:
-        return sorted({it for it in map(self.equation_of.__getitem__, origins) if it is not None})
+        return sorted(
+            {
+                equation
+                for equation in map(self.equation_of.__getitem__, origins)
+                if equation is not None
+            }
+        )
 
     def place(self, equations: Sequence[int]) -> Place | None:
         """That of the last equation: the earlier ones lead up to it."""
@@ -45,19 +57,25 @@ class Side:
 
     @cached_property
     def computing(self) -> list[int]:
-        return [number for number, it in enumerate(self.instructions) if it.role == "compute"]
+        return [
+            number
+            for number, instruction in enumerate(self.instructions)
+            if instruction.role == "compute"
+        ]
 
     @cached_property
     def computing_at(self) -> dict[int, list[int]]:
-        """By site: the instructions that do its arithmetic."""
-        found = defaultdict(list)
+        """By common id: the instructions that do its arithmetic."""
+        by_id = defaultdict(list)
         for number in self.computing:
-            for site in self.sites(number):
-                found[site].append(number)
-        return dict(found)
+            for common in self.common_ids(number):
+                by_id[common].append(number)
+        return dict(by_id)
 
 
 class Pair:
+    """Both sides, aligned. `shared` has the common ids that occur on both."""
+
     def __init__(self, old: Record, new: Record) -> None:
         log.info("aligning %s with %s", old.tables.program.name, new.tables.program.name)
         from_first = bool(old.tables.first_text and new.tables.first_text)
@@ -66,12 +84,12 @@ class Pair:
         self.relation = correspond(
             self.old.first or self.old.final, self.new.first or self.new.final
         )
-        self.new.site_of = [len(self.old.site_of) + origin for origin in self.new.site_of]
+        self.new.common_id = [len(self.old.common_id) + origin for origin in self.new.common_id]
         for origin, partners in self.relation.partners.items():
-            site = self.new.site_of[origin] = self.old.site_of[partners[0]]
+            common = self.new.common_id[origin] = self.old.common_id[partners[0]]
             for partner in partners[1:]:
-                self.old.site_of[partner] = site
-        self.shared = set(self.old.site_of) & set(self.new.site_of)
+                self.old.common_id[partner] = common
+        self.shared = set(self.old.common_id) & set(self.new.common_id)
         self.equations = self._pair_equations()
         self._move_places()
 

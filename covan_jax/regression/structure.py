@@ -33,7 +33,9 @@ class Change(NamedTuple):
 
 
 def compare_structure(pair: Pair, passes: Passes) -> list[Finding]:
-    findings = [it for kind, rule in _RULES.items() for it in _count(kind, rule, pair, passes)]
+    findings = [
+        finding for kind, rule in _RULES.items() for finding in _count(kind, rule, pair, passes)
+    ]
     return findings or list(_count("kernel", _other_changes, pair, passes))
 
 
@@ -45,17 +47,17 @@ def _count(
         alike[change.severity, change.message, change.place].append(change)
     for (severity, message, place), changes in alike.items():
         changes.sort(key=lambda change: -change.weight)
-        olds = sorted({number for it in changes for number in it.old})
-        news = sorted({number for it in changes for number in it.new})
-        sites = set().union(*map(pair.old.sites, olds), *map(pair.new.sites, news))
-        details = list(dict.fromkeys(detail for it in changes for detail in it.details))
+        olds = sorted({number for change in changes for number in change.old})
+        news = sorted({number for change in changes for number in change.new})
+        common_ids = set().union(*map(pair.old.common_ids, olds), *map(pair.new.common_ids, news))
+        details = list(dict.fromkeys(detail for change in changes for detail in change.details))
         maker = passes.both_run("layout") if kind == "layout" else changes[0].maker
         yield Finding(
             kind,
             severity,
             message.replace("{}", listed(details, 3), 1),
             place,
-            passes.blame(sites, maker),
+            passes.blame(common_ids, maker),
             sum(change.repeats for change in changes),
             sum(change.weight for change in changes),
             _rows(pair.old, olds),
@@ -65,7 +67,11 @@ def _count(
 
 def _rows(side: Side, instructions: list[int]) -> Involved:
     each = map(side.instructions.__getitem__, instructions)
-    equations = {number for it in each for number in (*it.equations, *it.caused_by)}
+    equations = {
+        number
+        for instruction in each
+        for number in (*instruction.equations, *instruction.caused_by)
+    }
     return Involved(tuple(instructions), tuple(sorted(equations)))
 
 
@@ -89,16 +95,19 @@ def _maker(side: Side, instruction: int) -> str | None:
 def _unmatched(
     pair: Pair, listing: Callable[[Record], Iterable[Charge]], key: Callable[[Charge], Hashable]
 ) -> Iterator[tuple[Side, Charge]]:
-    """The costs that one side alone has. They cancel by site, and failing that by line."""
+    """The costs that one side alone has. They cancel by common id, and failing that by line."""
     sides = pair.old, pair.new
     left = [list(listing(side.record)) for side in sides]
     homes: tuple[Callable[[Side, Charge], Hashable], ...] = (
-        lambda side, charge: side.sites(charge.instruction),
+        lambda side, charge: side.common_ids(charge.instruction),
         lambda side, charge: side.place(charge.equations),
     )
     for home in homes:
         keys = [
-            [(home(side, it), key(it), _in_loop(side, it.instruction)) for it in own]
+            [
+                (home(side, charge), key(charge), _in_loop(side, charge.instruction))
+                for charge in own
+            ]
             for side, own in zip(sides, left)
         ]
         common = Counter(keys[0]) & Counter(keys[1])
@@ -118,12 +127,12 @@ def _without(own: list[Charge], keys: Sequence[Hashable], dropped: Counter[Any])
 def _gained_or_lost(
     pair: Pair, side: Side, charge: Charge, messages: tuple[str, str], detail: str
 ) -> Change:
-    it, gained = side.instructions[charge.instruction], side is pair.new
-    message = messages[not gained]
+    instruction, gained = side.instructions[charge.instruction], side is pair.new
+    message = messages[0] if gained else messages[1]
     if _in_loop(side, charge.instruction):
-        message += ", inside a loop" + (
-            f" ({it.executions:,} runs a call)" if it.executions else ""
-        )
+        message += ", inside a loop"
+        if instruction.executions:
+            message += f" ({instruction.executions:,} runs a call)"
     rows = ([], [charge.instruction]) if gained else ([charge.instruction], [])
     return Change(
         "worse" if gained else "better",
@@ -165,10 +174,10 @@ def _library_calls(pair: Pair) -> Iterator[Change]:
 
 
 def _fusion(pair: Pair) -> Iterator[Change]:
-    for producer, consumer, others in _parted(pair.old, pair.new):
+    for producer, consumer, others in _separated(pair.old, pair.new):
         change = _fused(pair.old, producer, consumer, "worse", "no longer fused with {}")
         yield change._replace(old=[producer, consumer], new=others)
-    for producer, consumer, others in _parted(pair.new, pair.old):
+    for producer, consumer, others in _separated(pair.new, pair.old):
         change = _fused(pair.new, producer, consumer, "better", "now fused with {}")
         yield change._replace(old=others, new=[producer, consumer])
 
@@ -183,15 +192,15 @@ def _fused(side: Side, producer: int, consumer: int, severity: Severity, message
     return Change(severity, message, place, (), (), weight, [named], maker)
 
 
-def _parted(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
+def _separated(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
     """Neighbours in a kernel of one side, which no kernel of the other side has together."""
     seen = set()
     for consumer in side.computing:
-        it = side.instructions[consumer]
-        if it.kernel == consumer:
+        instruction = side.instructions[consumer]
+        if instruction.kernel == consumer:
             continue
-        for producer in [costs.producer(side.record, operand) for operand in it.operands]:
-            ends = side.sites(producer), side.sites(consumer)
+        for producer in [costs.producer(side.record, operand) for operand in instruction.operands]:
+            ends = side.common_ids(producer), side.common_ids(consumer)
             if side.instructions[producer].role == "compute" and ends not in seen:
                 seen.add(ends)
                 there = [[n for s in end for n in other.computing_at.get(s, ())] for end in ends]
@@ -201,14 +210,16 @@ def _parted(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
 
 
 def _by_value(side: Side) -> dict[tuple[int, str], list[int]]:
-    """Arithmetic by the tensor that it gives, named by the least site that has it, and opcode."""
-    found = defaultdict(list)
+    """Arithmetic by its tensor, named by the least common id that has it, and by its opcode."""
+    by_value = defaultdict(list)
     for number in side.computing:
-        it = side.instructions[number]
-        held = [side.site_of[link.origin] for link in it.same_value] if side.first else []
-        if sites := held or side.sites(number):
-            found[min(sites), it.opcode].append(number)
-    return found
+        instruction = side.instructions[number]
+        held = (
+            [side.common_id[link.origin] for link in instruction.same_value] if side.first else []
+        )
+        if common_ids := held or side.common_ids(number):
+            by_value[min(common_ids), instruction.opcode].append(number)
+    return by_value
 
 
 def _twins(pair: Pair) -> Iterator[tuple[list[int], list[int]]]:
@@ -222,12 +233,12 @@ def _recomputation(pair: Pair) -> Iterator[Change]:
         now = sum(map(pair.new.record.runs, news))
         if was != now:
             message = f"{{}} computed {_times(now)} a call, before {_times(was)}"
-            it = pair.new.instructions[news[0]]
+            instruction = pair.new.instructions[news[0]]
             weight = abs(now - was) * pair.new.record.bytes_of(news[0])
             maker = _maker(pair.new, news[0]) if now > was else _maker(pair.old, olds[0])
             severity: Severity = "worse" if now > was else "better"
             place = _place(pair.new, news[0])
-            yield Change(severity, message, place, olds, news, weight, [it.opcode], maker)
+            yield Change(severity, message, place, olds, news, weight, [instruction.opcode], maker)
 
 
 def _times(count: int) -> str:
@@ -236,13 +247,15 @@ def _times(count: int) -> str:
 
 def _arithmetic(side: Side, instruction: int) -> tuple[float, str]:
     """The coarsest rounding of its operands and result, and their types and settings in words."""
-    it = side.record.parsed(instruction)
+    row = side.record.parsed(instruction)
     shapes = [
-        it.shape,
+        row.shape,
         *(side.record.parsed(n).shape for n in side.instructions[instruction].operands),
     ]
     floats = sorted({s.dtype for s in shapes if not s.is_tuple and s.dtype[:1] in ("f", "b", "c")})
-    chosen = [f"{key}={it.attributes[key]}" for key in _PRECISION_SETTINGS if key in it.attributes]
+    chosen = [
+        f"{key}={row.attributes[key]}" for key in _PRECISION_SETTINGS if key in row.attributes
+    ]
     return max(map(semantics.epsilon, floats), default=0), " ".join(["/".join(floats), *chosen])
 
 
@@ -250,7 +263,7 @@ def _precision(pair: Pair) -> Iterator[Change]:
     for olds, news in _twins(pair):
         (fine, was), (coarse, now) = _arithmetic(pair.old, olds[0]), _arithmetic(pair.new, news[0])
         if was != now and fine and coarse:
-            it = pair.new.instructions[news[0]]
+            instruction = pair.new.instructions[news[0]]
             yield Change(
                 "worse" if coarse > fine else "change",
                 f"{{}} computed in {now}, before in {was}",
@@ -258,8 +271,8 @@ def _precision(pair: Pair) -> Iterator[Change]:
                 olds,
                 news,
                 _traffic(pair.new, news[0]),
-                [it.opcode],
-                it.created_by,
+                [instruction.opcode],
+                instruction.created_by,
             )
 
 
@@ -278,7 +291,9 @@ def _layouts(pair: Pair) -> Iterator[Change]:
         if olds[0] not in written[0] or news[0] not in written[1] or was.is_tuple or now.is_tuple:
             continue
         if was.dims == now.dims:
-            orders = [[a for a in it.minor_to_major if it.dims[a] > 1] for it in (was, now)]
+            orders = [
+                [a for a in shape.minor_to_major if shape.dims[a] > 1] for shape in (was, now)
+            ]
         else:
             orders = [_in_memory(was), _in_memory(now)]
         if orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1]):
@@ -288,12 +303,12 @@ def _layouts(pair: Pair) -> Iterator[Change]:
 
 
 def _all_instructions(record: Record) -> Iterator[Charge]:
-    for number, it in enumerate(record.tables.instructions):
-        if it.role != "plumbing":
+    for number, instruction in enumerate(record.tables.instructions):
+        if instruction.role != "plumbing":
             parsed = record.parsed(number)
-            form = f"{it.opcode} {type_name(parsed.shape.leaves())}"
-            whole = f"{form}\n{it.shape} {parsed.operation.literal} {settings(parsed)}"
-            yield Charge(number, whole, record.bytes_of(number), it.equations)
+            form = f"{instruction.opcode} {type_name(parsed.shape.leaves())}"
+            whole = f"{form}\n{instruction.shape} {parsed.operation.literal} {settings(parsed)}"
+            yield Charge(number, whole, record.bytes_of(number), instruction.equations)
 
 
 def _other_changes(pair: Pair) -> Iterator[Change]:
@@ -301,11 +316,13 @@ def _other_changes(pair: Pair) -> Iterator[Change]:
     left = list(_unmatched(pair, _all_instructions, lambda charge: charge.what))
     if pair.new.first and pair.relation.other_values:  # the lines that ask for them are named
         left = [
-            (side, it)
-            for side, it in left
-            if side.record.parsed(it.instruction).opcode != "constant"
+            (side, charge)
+            for side, charge in left
+            if side.record.parsed(charge.instruction).opcode != "constant"
         ]
-    forms = [(side.place(it.equations), it.what.partition("\n")[0]) for side, it in left]
+    forms = [
+        (side.place(charge.equations), charge.what.partition("\n")[0]) for side, charge in left
+    ]
     sides = defaultdict(set)
     for form, (side, _) in zip(forms, left):
         sides[form].add(side)

@@ -20,7 +20,11 @@ def _cut(line: str) -> str:
 
 def jaxpr_lines(text: Sequence[str], equations: Sequence[Equation]) -> list[list[int]]:
     """By equation: its first line, and those that its parameters run on to."""
-    starts = {it.jaxpr_line for it in equations if it.jaxpr_line and it.jaxpr_line <= len(text)}
+    starts = {
+        equation.jaxpr_line
+        for equation in equations
+        if equation.jaxpr_line and equation.jaxpr_line <= len(text)
+    }
     owned: dict[int | None, list[int]] = {start: [] for start in starts}
     unfinished: list[tuple[int, int]] = []  # an equation's indentation and first line
     for number, line in enumerate(text, 1):
@@ -33,7 +37,7 @@ def jaxpr_lines(text: Sequence[str], equations: Sequence[Equation]) -> list[list
             unfinished.append((depth, number))
         if unfinished:
             owned[unfinished[-1][1]].append(number)
-    return [owned.get(it.jaxpr_line, []) for it in equations]
+    return [owned.get(equation.jaxpr_line, []) for equation in equations]
 
 
 def final_columns(record: Record) -> dict[str, list[str]]:

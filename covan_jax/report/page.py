@@ -35,7 +35,20 @@ def write_report(
     profile: Profile | None = None,
     source: bool = True,
 ) -> None:
-    """The page of one compilation. Without `source` it holds no Python text."""
+    """Write the explorer of one compilation, as one HTML file that works offline.
+
+    Args:
+        record: The program.
+        path: The file.
+        profile: Times to show, read with this record. Without them the page shows a model's.
+        source: Whether the page holds the text of the Python files.
+
+    Raises:
+        CovanError: The profile is of another program, or the file cannot be written.
+
+    Example:
+        >>> write_report(record, "step.html", profile=profile)
+    """
     data = {"programs": [program_data(record, profile, source)], "comparison": None}
     _write(path, record.tables.program.name, data)
 
@@ -47,7 +60,20 @@ def write_comparison(
     profile: Profile | None = None,
     source: bool = True,
 ) -> None:
-    """The page of a `diff` or a `check`, side by side. A `profile` is of the new side."""
+    """Write the two sides of a `diff` or a `check`, as one HTML file that works offline.
+
+    Args:
+        comparison: What they gave.
+        path: The file.
+        profile: Times to show for the new side.
+        source: Whether the page holds the text of the Python files.
+
+    Raises:
+        CovanError: The profile is of another program, or the file cannot be written.
+
+    Example:
+        >>> write_comparison(covan.diff("step.covan", record), "diff.html")
+    """
     sides = zip(comparison.records or (), (None, profile))
     data = {
         "programs": [program_data(record, timed, source) for record, timed in sides],

@@ -29,7 +29,7 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
     equations = _columns(tables.equations, _EQUATION)
     equations["line"] = [record.line_of(number) for number in range(len(tables.equations))]
     instructions = _columns(tables.instructions, _INSTRUCTION) | listings.final_columns(record)
-    instructions["has_origin"] = [bool(it.origins) for it in tables.instructions]
+    instructions["has_origin"] = [bool(instruction.origins) for instruction in tables.instructions]
     jaxpr = listings.split_lines(program.jaxpr)
     equations["jaxpr_lines"] = listings.jaxpr_lines(jaxpr, tables.equations)
     sources = program.sources if source else {}
@@ -39,7 +39,7 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
         "devices": program.devices,
         "versions": program.versions,
         "basis": tables.basis,
-        "caveats": [str(it) for it in caveats(record)],
+        "caveats": [str(caveat) for caveat in caveats(record)],
         "sources": [(file, listings.split_lines(text)) for file, text in sources.items()],
         "jaxpr": jaxpr,
         "stablehlo": listings.split_lines(program.stablehlo),
@@ -68,5 +68,7 @@ def _events(tables: Tables) -> dict[str, Any]:
         for side, lines in ("before", event.before), ("after", event.after):
             events[side].append([texts.setdefault(line, len(texts)) for line in lines])
         equations = (tables.origins[origin].equation for origin in event.origins)
-        events["equations"].append(sorted({it for it in equations if it is not None}))
+        events["equations"].append(
+            sorted({equation for equation in equations if equation is not None})
+        )
     return {"events": events, "event_texts": list(texts)}

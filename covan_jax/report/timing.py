@@ -21,8 +21,8 @@ def timing_data(record: Record, profile: Profile | None) -> dict[str, Any]:
         return _charged(_modelled(record), 1, movements(record)) | {"basis": "model", "notes": []}
     name, kernels = _own_kernels(record, profile)
     calls = profile.steps[name] * len(profile.devices)
-    moved = [it for it in profile.movements if it.program == name]
-    others = profile.total_seconds - sum(it.seconds for it in kernels)
+    moved = [movement for movement in profile.movements if movement.program == name]
+    others = profile.total_seconds - sum(kernel.seconds for kernel in kernels)
     notes = [*profile.notes, *profile.warnings]
     if others > 0.001 * profile.total_seconds:
         notes.append(f"{others / profile.total_seconds:.1%} of the trace is not of this program.")
@@ -38,7 +38,7 @@ def _charged(kernels: list[Kernel], calls: int, moved: list[Movement]) -> dict[s
     shares: defaultdict[tuple[int | None, str], float] = defaultdict(float)
     seconds: defaultdict[int, float] = defaultdict(float)
     fused: defaultdict[Line | None, float] = defaultdict(float)  # overhead beside other work
-    movers = {it.instruction for it in moved}
+    movers = {movement.instruction for movement in moved}
     for kernel in kernels:
         for instruction in kernel.instructions:
             seconds[instruction] += kernel.seconds / calls / len(kernel.instructions)
@@ -49,20 +49,20 @@ def _charged(kernels: list[Kernel], calls: int, moved: list[Movement]) -> dict[s
             if overhead and movers.isdisjoint(kernel.instructions):
                 fused[site and site.line] += kernel.seconds * fraction / calls
     return {
-        "seconds": sum(it.seconds for it in kernels) / calls,
+        "seconds": sum(kernel.seconds for kernel in kernels) / calls,
         "shares": [(*key, value) for key, value in shares.items()],
         "instructions": list(seconds.items()),
         "fused_overhead": list(fused.items()),
         "movements": [
             {
-                "instruction": it.instruction,
-                "opcode": it.opcode,
-                "added": it.added,
-                "bytes": it.step_bytes,
-                "executions": it.executions,
-                "lines": it.lines,
+                "instruction": movement.instruction,
+                "opcode": movement.opcode,
+                "added": movement.added,
+                "bytes": movement.step_bytes,
+                "executions": movement.executions,
+                "lines": movement.lines,
             }
-            for it in moved
+            for movement in moved
         ],
     }
 
@@ -71,8 +71,8 @@ def _own_kernels(record: Record, profile: Profile) -> tuple[str, list[Kernel]]:
     """A trace can hold other programs, and other compilations under the same name."""
     names = record.tables.program.name, module_name(record)
     for name in profile.steps:
-        kernels = [it for it in profile.kernels if it.program == name]
-        if name.partition(" #")[0] in names and all(_agrees(record, it) for it in kernels):
+        kernels = [kernel for kernel in profile.kernels if kernel.program == name]
+        if name.partition(" #")[0] in names and all(_agrees(record, kernel) for kernel in kernels):
             return name, kernels
     raise CovanError(
         f"the profile was not made with this record of {names[0]}. "
@@ -82,7 +82,7 @@ def _own_kernels(record: Record, profile: Profile) -> tuple[str, list[Kernel]]:
 
 def _agrees(record: Record, kernel: Kernel) -> bool:
     tables = record.tables
-    return all(it < len(tables.instructions) for it in kernel.instructions) and all(
+    return all(number < len(tables.instructions) for number in kernel.instructions) and all(
         site.equation is not None
         and site.equation < len(tables.equations)
         and site == record.site(site.equation)

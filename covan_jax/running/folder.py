@@ -13,10 +13,12 @@ _DIGESTS = ".covan-run"  # a line for each record that was written here: its SHA
 _LONGEST_NAME = 60
 
 
-class Shelf:
+class RecordFolder:
+    """No two records of one run get the same name, even on a file system that ignores case."""
+
     def __init__(self, folder: Path) -> None:
         """Refuses a bad folder now, and not after hours of training. Nothing is made yet."""
-        nearest = next(it for it in (folder, *folder.parents) if os.path.lexists(it))
+        nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
             raise CovanError(
                 f"cannot save records in {folder}: {nearest} is not a folder that can be written. "
@@ -30,7 +32,8 @@ class Shelf:
         with (self._folder / _DIGESTS).open("a+b") as digests:
             digests.seek(0)
             own = set(digests.read().splitlines())
-            names = (f"{stem}{f'.{n}' * (n > 1)}.covan" for n in itertools.count(1))
+            numbered = (f"{stem}.{number}.covan" for number in itertools.count(2))
+            names = itertools.chain([f"{stem}.covan"], numbered)
             path = self._folder / next(name for name in names if self._is_free(name, own))
             record.save(path)
             digests.write(_entry(path) + b"\n")

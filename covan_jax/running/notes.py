@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-VARIABLE = "COVAN_RUN"  # holds the `Orders` as JSON, until the script's Python has started
+VARIABLE = "COVAN_RUN"  # holds the `WatchSettings` as JSON, until the script's Python has started
 NOTE = "note.json"
 
 
 @dataclass(frozen=True)
-class Orders:
+class WatchSettings:
     folder: str  # gets a subfolder for each compilation
     most: int  # compilations to capture of one function
     target: str | None

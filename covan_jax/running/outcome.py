@@ -15,7 +15,7 @@ from covan_jax import log
 from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
 from covan_jax.record.record import Record
-from covan_jax.running.folder import Shelf
+from covan_jax.running.folder import RecordFolder
 from covan_jax.running.notes import NOTE, Note
 from covan_jax.terminal import counted, heading, size, table, text
 
@@ -34,13 +34,15 @@ class Saved:
 
 
 @dataclass
-class Outcome:
+class RunResult:
+    """How a script ended. Each distinct compilation is in `saved` or in `missing`."""
+
     script: str
     exit_status: int
     saved: list[Saved] = field(default_factory=list)
     missing: list[Note] = field(default_factory=list)
 
-    def collect(self, folder: Path, shelf: Shelf, progress: Progress | None) -> None:
+    def collect(self, folder: Path, records: RecordFolder, progress: Progress | None) -> None:
         """In the order of compilation. After Ctrl-C the rest are listed as missing."""
         programs: set[bytes] = set()
         interrupted = False
@@ -55,7 +57,7 @@ class Outcome:
                     programs.add(program)
                     log.info("analysing the compilation of %s(%s)", note.function, note.arguments)
                     record = follow(dump, progress=progress)
-                    self.saved.append(_saved(note, record, shelf.save(note.function, record)))
+                    self.saved.append(_saved(note, record, records.save(note.function, record)))
             except KeyboardInterrupt:
                 problem, interrupted = "interrupted", True
             except Exception as error:  # the other records, and the exit status, are still due
@@ -73,15 +75,15 @@ class Outcome:
     def _parts(self) -> Iterator[RenderableType]:
         ending = _ending(self.exit_status)
         yield heading(f"covan: {self.script} {ending}, with {counted(len(self.saved), 'record')}")
-        ranked = sorted(self.saved, key=lambda it: -it.kernels)
+        ranked = sorted(self.saved, key=lambda saved: -saved.kernels)
         if ranked:
             columns = "function", "arguments", ">kernels", ">added", ">inferred", ">peak", "record"
             yield table(columns, map(_row, ranked))
-        if any(it.transformed for it in ranked):
+        if any(saved.transformed for saved in ranked):
             yield text("  * It ran under a transformation. The record is of it alone.", "dim")
         if self.missing:
             yield heading("No record of")
-            rows = [(it.function, it.arguments, it.problem) for it in self.missing]
+            rows = [(note.function, note.arguments, note.problem) for note in self.missing]
             yield table(["function", "arguments", "because"], rows)
         if ranked:
             largest = shlex.quote(ranked[0].record)
@@ -100,16 +102,24 @@ def _saved(note: Note, record: Record, path: Path) -> Saved:
         record=str(path),
         equations=len(record.tables.equations),
         kernels=len(kernels),
-        added=sum(it.added for it in kernels),
-        inferred=sum(it.evidence == "inferred" for it in kernels),
+        added=sum(instruction.added for instruction in kernels),
+        inferred=sum(instruction.evidence == "inferred" for instruction in kernels),
         peak_bytes=record.allocated.total() if record.allocated else None,
     )
 
 
-def _row(it: Saved) -> tuple[object, ...]:
-    name = text(f"{it.function} *" if it.transformed else it.function, "bold")
-    peak = "" if it.peak_bytes is None else size(it.peak_bytes)
-    return name, it.arguments, it.kernels, it.added, it.inferred, peak, text(it.record, "cyan")
+def _row(saved: Saved) -> tuple[object, ...]:
+    name = text(f"{saved.function} *" if saved.transformed else saved.function, "bold")
+    peak = "" if saved.peak_bytes is None else size(saved.peak_bytes)
+    return (
+        name,
+        saved.arguments,
+        saved.kernels,
+        saved.added,
+        saved.inferred,
+        peak,
+        text(saved.record, "cyan"),
+    )
 
 
 def _ending(status: int) -> str:

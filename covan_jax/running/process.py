@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from covan_jax import log
-from covan_jax.running.notes import VARIABLE, Orders
+from covan_jax.running.notes import VARIABLE, WatchSettings
 
 _PASSED_ON = (
     signal.SIGHUP,
@@ -31,16 +31,16 @@ while asked := os.read(0, 1):
 """
 
 
-def run_python(arguments: Sequence[str], orders: Orders) -> int:
+def run_python(arguments: Sequence[str], settings: WatchSettings) -> int:
     """The exit status, or minus the signal that ended it."""
     paths = [str(Path(__file__).with_name("startup"))]
     paths += [os.environ["PYTHONPATH"]] if "PYTHONPATH" in os.environ else []
-    settings = {"PYTHONPATH": os.pathsep.join(paths), VARIABLE: json.dumps(vars(orders))}
+    variables = {"PYTHONPATH": os.pathsep.join(paths), VARIABLE: json.dumps(vars(settings))}
     command = [sys.executable, *arguments]
-    log.info("running the script, with its compilations going to %s", orders.folder)
+    log.info("running the script, with its compilations going to %s", settings.folder)
     with (
         _bystander() as reached_the_group,
-        subprocess.Popen(command, env=os.environ | settings, close_fds=False) as script,
+        subprocess.Popen(command, env=os.environ | variables, close_fds=False) as script,
     ):
 
         def pass_on(number: int, _: object) -> None:

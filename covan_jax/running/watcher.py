@@ -23,7 +23,7 @@ import jax
 
 from covan_jax.capture import CaptureError, capture, internals
 from covan_jax.capture.calls import Call, Signature
-from covan_jax.running.notes import NOTE, Note, Orders
+from covan_jax.running.notes import NOTE, Note, WatchSettings
 
 _JAX = f"{Path(jax.__file__).parent}/"
 _PASSES_ON_A_JIT = re.compile(
@@ -35,18 +35,24 @@ _MOST_SHAPES = 3
 _inside = ContextVar("inside", default=False)  # of a jitted function that is being traced
 
 
-def start(orders: str) -> None:
-    internals.intercept_compilations(_not_jitted_by_jax, Watcher(Orders(**json.loads(orders))).call)
+def start(settings: str) -> None:
+    internals.intercept_compilations(
+        _not_jitted_by_jax, Watcher(WatchSettings(**json.loads(settings))).call
+    )
 
 
 def _not_jitted_by_jax() -> bool:
     files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return not next((it for it in files if not _PASSES_ON_A_JIT.search(it)), _JAX).startswith(_JAX)
+    return not next((file for file in files if not _PASSES_ON_A_JIT.search(file)), _JAX).startswith(
+        _JAX
+    )
 
 
 class Watcher:
-    def __init__(self, orders: Orders) -> None:
-        self._orders = orders
+    """Any thread may call. A signature is captured once, and a function at most `most` times."""
+
+    def __init__(self, settings: WatchSettings) -> None:
+        self._settings = settings
         self._counts: Counter[tuple[str, object]] = Counter()
         # A function with effects misses JAX's cache on every call. These are hashes of signatures,
         # whose static arguments may hold arrays.
@@ -93,13 +99,13 @@ class Watcher:
         return lambda: None
 
     def _keep(self, jitted: Any, call: Call, transformed: bool) -> None:
-        name, most = _name(jitted), self._orders.most
+        name, most = _name(jitted), self._settings.most
         with self._lock:
             self._counts[name, _definition(jitted)] += 1
             count = self._counts[name, _definition(jitted)]
         if count > most + 1:
             return
-        folder = Path(tempfile.mkdtemp(prefix=f"{time.time_ns()}-", dir=self._orders.folder))
+        folder = Path(tempfile.mkdtemp(prefix=f"{time.time_ns()}-", dir=self._settings.folder))
         problem: str | None
         with call.arguments() as (args, kwargs):
             if count > most:
@@ -114,7 +120,7 @@ class Watcher:
     ) -> str | None:
         """What went wrong, if anything: no failure of covan's is the script's."""
         try:
-            capture(jitted, args, kwargs, folder, target=self._orders.target)
+            capture(jitted, args, kwargs, folder, target=self._settings.target)
         except Exception as error:
             shutil.rmtree(folder, ignore_errors=True)
             return str(error) if isinstance(error, CaptureError) else repr(error)
@@ -142,7 +148,11 @@ def _definition(jitted: Any) -> object:
 
 def _outline(arguments: object) -> str:
     """The last arrays, as the batch usually follows the parameters."""
-    leaves = [it for it in jax.tree.leaves(arguments) if isinstance(it, jax.ShapeDtypeStruct)]
-    shapes = [internals.type_of(it).str_short(short_dtypes=True) for it in leaves[-_MOST_SHAPES:]]
+    leaves = [leaf for leaf in jax.tree.leaves(arguments) if isinstance(leaf, jax.ShapeDtypeStruct)]
+    shapes = [
+        internals.type_of(leaf).str_short(short_dtypes=True) for leaf in leaves[-_MOST_SHAPES:]
+    ]
     more = len(leaves) - len(shapes)
-    return ", ".join([f"{more} more"] * (more > 0) + shapes)
+    if more:
+        shapes.insert(0, f"{more} more")
+    return ", ".join(shapes)

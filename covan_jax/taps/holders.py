@@ -62,6 +62,8 @@ class Holder:
 
 
 class Holders:
+    """Which final instructions of one record hold which origins."""
+
     def __init__(self, record: Record) -> None:
         self.record, self.tables = record, record.tables
 
@@ -90,61 +92,70 @@ class Holders:
         dtype = hlo.parse_shape(self.tables.origins[origin].shape).dtype
 
         def rank(holder: Holder) -> tuple[bool, ...]:
-            it = self.tables.instructions[holder.instruction]
+            instruction = self.tables.instructions[holder.instruction]
             return (
                 self.gap(holder.instruction) != gap,
-                origin not in it.origins,
-                it.kernel != holder.instruction,
+                origin not in instruction.origins,
+                instruction.kernel != holder.instruction,
                 holder.shape.dtype != dtype,
-                it.role == "plumbing",
+                instruction.role == "plumbing",
             )
 
-        found = (it for it in self.links.get(origin, ()) if not it.link.origin_result)
-        return sorted((it for it in found if self.gap(it.instruction) <= gap), key=rank)
+        candidates = (
+            holder for holder in self.links.get(origin, ()) if not holder.link.origin_result
+        )
+        return sorted(
+            (holder for holder in candidates if self.gap(holder.instruction) <= gap), key=rank
+        )
 
     @cached_property
     def links(self) -> dict[int, list[Holder]]:
         """By origin: every link whose order of elements is known."""
         links = defaultdict(list)
-        for number, it in enumerate(self.tables.instructions):
-            for link in dict.fromkeys(it.same_value):
+        for number, instruction in enumerate(self.tables.instructions):
+            for link in dict.fromkeys(instruction.same_value):
                 if link.modes is not None and link.origin_modes is not None:
-                    shape = hlo.parse_shape(it.shape).leaves()[link.result]
+                    shape = hlo.parse_shape(instruction.shape).leaves()[link.result]
                     links[link.origin].append(Holder(number, link, shape))
         return dict(links)
 
     def continues(self, control: int, equation: int) -> bool:
         """Whether a final loop or branch is the one that an equation was lowered to."""
         origins = map(self.tables.origins.__getitem__, self.tables.instructions[control].origins)
-        return any(it.opcode in opcodes.CONTROL_FLOW and it.equation == equation for it in origins)
+        return any(
+            origin.opcode in opcodes.CONTROL_FLOW and origin.equation == equation
+            for origin in origins
+        )
 
     def gap(self, instruction: int) -> float:
         """The epsilon of the coarsest type that its elements went through since they were made."""
         return self._gaps[instruction]
 
     def origin_gap(self, origin: int) -> float:
-        it = self.tables.origins[origin]
-        own = _gap(it.shape)
-        silent = it.opcode in _SILENT and len(it.operands) == 1
-        return own and max(own, self.origin_gap(it.operands[0])) if silent else own
+        row = self.tables.origins[origin]
+        own = _gap(row.shape)
+        silent = row.opcode in _SILENT and len(row.operands) == 1
+        return own and max(own, self.origin_gap(row.operands[0])) if silent else own
 
     @cached_property
     def _gaps(self) -> list[float]:
         instructions = self.tables.instructions
-        roots = {it.parent: number for number, it in enumerate(instructions)}
-        coarsest = max(_gap(it.shape) for it in self.tables.origins)
+        roots = {instruction.parent: number for number, instruction in enumerate(instructions)}
+        coarsest = max(_gap(origin.shape) for origin in self.tables.origins)
         gaps: list[float] = []
-        for number, it in enumerate(instructions):
-            gap = _gap(it.shape)
-            is_carried = it.opcode == _PICK and not instructions[it.operands[0]].operands
-            if gap and it.opcode in _SILENT and it.operands:
-                gap = max(gap, gaps[it.operands[0]])
-            elif gap and it.opcode == "constant" and it.evidence != "bisimilar":
+        for number, instruction in enumerate(instructions):
+            gap = _gap(instruction.shape)
+            is_carried = (
+                instruction.opcode == _PICK and not instructions[instruction.operands[0]].operands
+            )
+            if gap and instruction.opcode in _SILENT and instruction.operands:
+                gap = max(gap, gaps[instruction.operands[0]])
+            elif gap and instruction.opcode == "constant" and instruction.evidence != "bisimilar":
                 gap = coarsest  # it may have been folded through any type
             elif gap and is_carried:  # it may be any of those that it holds
-                gap = max([gap, *(self.origin_gap(link.origin) for link in it.same_value)])
+                gap = max([gap, *(self.origin_gap(link.origin) for link in instruction.same_value)])
             gaps.append(gap)
-            parent = it.parent
+            parent = instruction.parent
             if (
                 parent is not None
                 and roots[parent] == number
@@ -167,9 +178,9 @@ class Holders:
     @cached_property
     def _innermost_control(self) -> dict[str, int | None]:
         """By origin: the equation of the loop, branch or reduction that it is directly in."""
-        equations = {it.id: it.equation for it in self.tables.origins}
+        equations = {origin.id: origin.equation for origin in self.tables.origins}
         controls: dict[hlo.CallSite, int | None] = {}
-        found = {}
+        by_origin = {}
         assert self.record.first_module, "there are origins"
         for site in hlo.unfold(self.record.first_module).walk():
             if site.caller is None:
@@ -178,8 +189,8 @@ class Holders:
                 controls[site] = controls[site.caller.site]
             else:
                 controls[site] = equations.get(site.caller.id)
-            found.update({instance.id: controls[site] for instance in site.instances()})
-        return found
+            by_origin.update({instance.id: controls[site] for instance in site.instances()})
+        return by_origin
 
 
 @cache
@@ -190,5 +201,5 @@ def _gap(shape: str) -> float:
 
 def _hlo_type(written: str) -> str:
     """`s32[3]` for JAX's `i32[3]`."""
-    found = _JAX_TYPE.fullmatch(written)
-    return f"{_HLO_FAMILIES.get(found[1], found[1])}{found[2]}[{found[3]}]" if found else written
+    match = _JAX_TYPE.fullmatch(written)
+    return f"{_HLO_FAMILIES.get(match[1], match[1])}{match[2]}[{match[3]}]" if match else written

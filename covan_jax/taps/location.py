@@ -1,5 +1,6 @@
 """Where a source tensor lives in the final program, or what became of it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
@@ -62,6 +63,8 @@ class Survivor:
 
 @dataclass(frozen=True)
 class Tensor(SourceTensor):
+    """A tensor of the source, with the instructions that hold it or what became of it."""
+
     fate: str | None
     decided_by: str | None
     places: tuple[Placement, ...]  # the best first; none if it is gone
@@ -71,11 +74,14 @@ class Tensor(SourceTensor):
 
 @dataclass(frozen=True)
 class Location(Displayed):
+    """What `locate` found: an entry for each tensor of the selector. It prints as a table."""
+
     record: Record
     selector: Selector
     tensors: tuple[Tensor, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data."""
         program = self.record.tables.program
         return {
             "selector": self.selector,
@@ -87,8 +93,8 @@ class Location(Displayed):
         program = self.record.tables.program
         where = program.target or program.platform or program.name
         title = f"{self.selector} on {where}: {counted(len(self.tensors), 'tensor')}"
-        held = [_held_row(it, program.devices) for it in self.tensors if it.places]
-        gone = [_gone_row(it) for it in self.tensors if not it.places]
+        held = [_held_row(tensor, program.devices) for tensor in self.tensors if tensor.places]
+        gone = [_gone_row(tensor) for tensor in self.tensors if not tensor.places]
         parts = [text(title, "bold"), *caveats(self.record)]
         columns = [">equation", "tensor", "direction"]
         if held:
@@ -100,27 +106,55 @@ class Location(Displayed):
 
 def _held_row(tensor: Tensor, devices: int) -> tuple[object, ...]:
     best, *others = tensor.places
+    held_as = hlo.array_type(best.dtype, best.dims) + best.layout
     return (
         tensor.equation,
         f"{tensor.primitive} {tensor.type}",
         tensor.direction,
-        best.id + f" and {len(others)} more" * bool(others),
+        f"{best.id} and {len(others)} more" if others else best.id,
         best.kernel if best.stored else f"inside {best.kernel}",
-        hlo.array_type(best.dtype, best.dims) + best.layout + f" {best.sharding}" * (devices > 1),
+        f"{held_as} {best.sharding}" if devices > 1 else held_as,
         best.arrangement,
     )
 
 
 def _gone_row(tensor: Tensor) -> tuple[object, ...]:
     sides = (
-        listed([f"{it.id} ({it.line})" for it in side], 3) for side in (tensor.before, tensor.after)
+        listed([f"{survivor.id} ({survivor.line})" for survivor in side], 3)
+        for side in (tensor.before, tensor.after)
     )
     fate = f"{tensor.fate} by {tensor.decided_by}" if tensor.decided_by else "not linked"
     return tensor.equation, f"{tensor.primitive} {tensor.type}", tensor.direction, fate, *sides
 
 
+def _sharding(whole: tuple[int, ...], shard: tuple[int, ...]) -> str:
+    if shard == whole:
+        return "replicated"
+    if len(shard) != len(whole):
+        return "split"
+    tiles = (math.ceil(length / max(part, 1)) for length, part in zip(whole, shard))
+    return f"split {'x'.join(map(str, tiles))}"
+
+
 def locate(record: Record, selector: Selector, direction: Direction | None = None) -> Location:
-    """Where the tensors of a line, an equation or a `checkpoint_name` are in the final program."""
+    """Where some tensors of the source are in the optimised program. It does not import JAX.
+
+    Args:
+        record: The program.
+        selector: A line such as "model.py:42", the number of an equation, or a `checkpoint_name`.
+        direction: Keeps only the "forward", "backward" or "recompute" tensors.
+
+    Returns:
+        For each tensor the instructions that hold it, or else its fate and its surviving
+        neighbours.
+
+    Raises:
+        CovanError: The selector names nothing, or only the last stage was dumped.
+
+    Example:
+        >>> [tensor.primitive for tensor in covan.locate(record, "model.py:5").tensors]
+        ['dot_general', 'tanh']
+    """
     if not record.tables.first_text:
         raise CovanError("the dump has no before_optimizations stage, so no tensor can be followed")
     finder = _Finder(record)
@@ -190,10 +224,10 @@ class _Finder:
 
     def _repeats(self, instruction: int) -> bool:
         """Whether it only names again what an instruction outside its kernel holds."""
-        it = self.tables.instructions[instruction]
-        if it.parent is None or self.tables.instructions[it.parent].opcode != "fusion":
+        row = self.tables.instructions[instruction]
+        if row.parent is None or self.tables.instructions[row.parent].opcode != "fusion":
             return False
-        return it.opcode == "parameter" or self.record.members[it.kernel][-1] == instruction
+        return row.opcode == "parameter" or self.record.members[row.kernel][-1] == instruction
 
     def _held(self, holder: Holder) -> Placement:
         source = hlo.parse_shape(self.tables.origins[holder.link.origin].shape)
@@ -209,14 +243,10 @@ class _Finder:
         """The relation does not follow elements through the partitioner, so these are inferred."""
         source = self.tables.origins[origin]
         whole = hlo.parse_shape(source.shape).dims
-        for number, it in enumerate(self.tables.instructions):
-            if it.opcode == source.opcode and origin in it.origins:
-                shape = hlo.parse_shape(it.shape)
-                tiles = [str(-(-all // max(own, 1))) for all, own in zip(whole, shape.dims)]
-                known = len(shape.dims) == len(whole)
-                sharding = f"split {'x'.join(tiles)}" if known else "split"
-                sharding = "replicated" if shape.dims == whole else sharding
-                yield self._place(number, shape, sharding, None, "inferred")
+        for number, instruction in enumerate(self.tables.instructions):
+            if instruction.opcode == source.opcode and origin in instruction.origins:
+                shape = hlo.parse_shape(instruction.shape)
+                yield self._place(number, shape, _sharding(whole, shape.dims), None, "inferred")
 
     def _place(
         self,
@@ -226,35 +256,49 @@ class _Finder:
         index_map: modes.Modes | None,
         arrangement: str,
     ) -> Placement:
-        it = self.tables.instructions[number]
-        kernel, stored = self.tables.instructions[it.kernel].id, it.kernel == number
+        instruction = self.tables.instructions[number]
+        kernel, stored = (
+            self.tables.instructions[instruction.kernel].id,
+            instruction.kernel == number,
+        )
         held = shape.dtype, shape.dims, shape.layout, sharding
-        return Placement(number, it.id, kernel, stored, *held, index_map, arrangement, it.evidence)
+        return Placement(
+            number,
+            instruction.id,
+            kernel,
+            stored,
+            *held,
+            index_map,
+            arrangement,
+            instruction.evidence,
+        )
 
     def _survivors(
         self, start: int, neighbours: Callable[[int], Iterable[int]]
     ) -> tuple[Survivor, ...]:
-        found: list[Survivor] = []
+        survivors: list[Survivor] = []
         seen, pending = {start}, [start]
         for number in pending:
             for other in neighbours(number):
-                if other in seen or len(found) == _MOST_SURVIVORS:
+                if other in seen or len(survivors) == _MOST_SURVIVORS:
                     continue
                 seen.add(other)
                 if places := self._places(other, 0):
                     primitive = self.tables.equations[other].primitive
                     line = str(self.record.line_of(other) or "")
-                    found.append(
+                    survivors.append(
                         Survivor(other, primitive, line, places[0].instruction, places[0].id)
                     )
                 else:
                     pending.append(other)
-        return tuple(found)
+        return tuple(survivors)
 
     @cached_property
     def _users(self) -> defaultdict[int, list[int]]:
         users = defaultdict(list)
         for number, equation in enumerate(self.tables.equations):
-            for maker in () if is_call(self.record, number) else equation.inputs:
+            if is_call(self.record, number):
+                continue
+            for maker in equation.inputs:
                 users[maker].append(number)
         return users

@@ -27,12 +27,12 @@ class Probe:
     capacity: int = 1  # how many executions are kept. Later ones overwrite the last.
 
 
-class _Node(NamedTuple):
+class _Operand(NamedTuple):
     name: str
     shape: Shape
 
 
-_Logs = dict[Probe, tuple[_Node, ...]]  # in the entry a copy, and elsewhere a counter and a log
+_Logs = dict[Probe, tuple[_Operand, ...]]  # in the entry a copy, and elsewhere a counter and a log
 
 
 class Outline:
@@ -41,28 +41,36 @@ class Outline:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.instructions = hlo.instructions_by_name(module)
-        self.homes = {it.name: c for c in module.computations for it in c.instructions}
-        self.callers = {name: it for it in self.instructions.values() for name in it.called}
-        self._uses = Counter(name for it in self.instructions.values() for name in it.called)
+        self.homes = {
+            instruction.name: c for c in module.computations for instruction in c.instructions
+        }
+        self.callers = {
+            name: instruction
+            for instruction in self.instructions.values()
+            for name in instruction.called
+        }
+        self._uses = Counter(
+            name for instruction in self.instructions.values() for name in instruction.called
+        )
 
     def enclosing(self, name: str) -> list[Instruction]:
         """The instructions that run it, innermost first."""
-        found = []
+        callers = []
         while caller := self.callers.get(self.homes[name].name):
-            found.append(caller)
+            callers.append(caller)
             name = caller.name
-        return found
+        return callers
 
     def kernel(self, name: str) -> Instruction:
         inner = self.enclosing(name)[:1]
         return inner[0] if inner and inner[0].opcode == "fusion" else self.instructions[name]
 
     def can_probe(self, name: str, leaf: int = 0) -> bool:
-        it, kernel = self.instructions[name], self.kernel(name)
-        shape = it.shape.leaves()[leaf]
-        if not shape.size or "E(" in shape.layout or opcodes.is_in_flight(it.opcode):
+        instruction, kernel = self.instructions[name], self.kernel(name)
+        shape = instruction.shape.leaves()[leaf]
+        if not shape.size or "E(" in shape.layout or opcodes.is_in_flight(instruction.opcode):
             return False
-        if kernel is not it and it.shape.is_tuple:
+        if kernel is not instruction and instruction.shape.is_tuple:
             return False
         path = [kernel, *self.enclosing(kernel.name)]
         return all(self._carries(*pair) for pair in zip(path[1:], path))
@@ -108,20 +116,20 @@ class _Writer:
         self.editor = editor
         self.lines: list[str] = []
 
-    def keep(self, it: Instruction) -> None:
-        called = it.called and tuple(map(self.editor.copy_of, it.called))
-        self.add(replace(it, called=called))
+    def keep(self, instruction: Instruction) -> None:
+        called = instruction.called and tuple(map(self.editor.copy_of, instruction.called))
+        self.add(replace(instruction, called=called))
 
-    def add(self, it: Instruction) -> None:
-        self.lines.append(hlo.instruction_text(replace(it, is_root=False), metadata=False))
+    def add(self, instruction: Instruction) -> None:
+        self.lines.append(hlo.instruction_text(replace(instruction, is_root=False), metadata=False))
 
-    def emit(self, opcode: str, shape: Shape, *operands: object, rest: str = "") -> _Node:
-        node = _Node(self.editor.fresh(), shape)
-        inside = ", ".join(f"%{x.name}" if isinstance(x, _Node) else str(x) for x in operands)
+    def emit(self, opcode: str, shape: Shape, *operands: object, rest: str = "") -> _Operand:
+        node = _Operand(self.editor.fresh(), shape)
+        inside = ", ".join(f"%{x.name}" if isinstance(x, _Operand) else str(x) for x in operands)
         self.lines.append(f"%{node.name} = {shape} {opcode}({inside}){rest}")
         return node
 
-    def unpack(self, node: _Node) -> list[_Node]:
+    def unpack(self, node: _Operand) -> list[_Operand]:
         if not node.shape.is_tuple:
             return [node]
         return [
@@ -129,23 +137,25 @@ class _Writer:
             for k, shape in enumerate(node.shape.elements)
         ]
 
-    def pack(self, nodes: Sequence[_Node]) -> _Node:
+    def pack(self, nodes: Sequence[_Operand]) -> _Operand:
         return self.emit("tuple", _tuple(node.shape for node in nodes), *nodes)
 
-    def leaves(self, node: _Node) -> list[_Node]:
+    def leaves(self, node: _Operand) -> list[_Operand]:
         if not node.shape.is_tuple:
             return [node]
         return [leaf for part in self.unpack(node) for leaf in self.leaves(part)]
 
-    def copy(self, node: _Node) -> _Node:
+    def copy(self, node: _Operand) -> _Operand:
         if node.shape.is_tuple:
             return self.pack([self.copy(part) for part in self.unpack(node)])
         return self.emit("copy", node.shape, node) if node.shape.size else node
 
-    def widen(self, node: _Node, logs: _Logs) -> _Node:
+    def widen(self, node: _Operand, logs: _Logs) -> _Operand:
         return self.pack([*self.unpack(node), *(part for log in logs.values() for part in log)])
 
-    def narrow(self, wide: _Node, probes: Sequence[Probe], name: str | None, shape: Shape) -> _Logs:
+    def narrow(
+        self, wide: _Operand, probes: Sequence[Probe], name: str | None, shape: Shape
+    ) -> _Logs:
         """Take the logs out of a widened value, and call the rest `name` again."""
         parts, own = self.unpack(wide), len(_parts(shape))
         if name and shape.is_tuple:
@@ -156,16 +166,20 @@ class _Writer:
             self.lines.append(f"%{name} = {shape} get-tuple-element(%{wide.name}), index=0")
         return dict(zip(probes, zip(parts[own::2], parts[own + 1 :: 2])))
 
-    def begin_kernel(self, operands: Sequence[_Node]) -> tuple["_Writer", list[_Node]]:
+    def begin_kernel(self, operands: Sequence[_Operand]) -> tuple["_Writer", list[_Operand]]:
         inner = _Writer(self.editor)
         return inner, [inner.emit("parameter", x.shape, k) for k, x in enumerate(operands)]
 
-    def end_kernel(self, inner: "_Writer", root: _Node, operands: Sequence[_Node]) -> _Node:
+    def end_kernel(
+        self, inner: "_Writer", root: _Operand, operands: Sequence[_Operand]
+    ) -> _Operand:
         name = self.editor.finish(inner, root.name)
         return self.emit("fusion", root.shape, *operands, rest=f", kind=kLoop, calls=%{name}")
 
 
 class _Editor:
+    """Writes the module anew. `computations` has finished ones only, callees before callers."""
+
     def __init__(self, outline: Outline, probes: Sequence[Probe]) -> None:
         self.outline, self.module, self.probes = outline, outline.module, probes
         self.computations: list[str] = []
@@ -190,52 +204,63 @@ class _Editor:
     def copy_of(self, name: str) -> str:
         """Each caller gets its own, as XLA requires of fusions."""
         out, computation = _Writer(self), self.module[name]
-        for it in computation.instructions:
-            out.keep(it)
+        for instruction in computation.instructions:
+            out.keep(instruction)
         return self.finish(out, computation.root.name)
 
     def text(self) -> str:
         out, entry, logs = _Writer(self), self.module.entry, _Logs()
         self._write(out, self._without_donation(entry.instructions), logs)
         results = {probe: logs[probe] for probe in self.probes}
-        root = out.widen(_Node(entry.root.name, entry.root.shape), results)
+        root = out.widen(_Operand(entry.root.name, entry.root.shape), results)
         self.finish(out, root.name, "ENTRY ")
         return "\n\n".join([f"HloModule {self.module.name}, is_scheduled=true", *self.computations])
 
     def _without_donation(self, instructions: Iterable[Instruction]) -> Iterator[Instruction]:
         """XLA forgets a swapped module's aliases, so no kernel may write to an argument."""
         donated = _ALIASED.findall(self.module.attributes.get("input_output_alias", ""))
-        for it in instructions:
-            if it.opcode == "parameter" and it.operation.literal in donated:
-                yield (argument := replace(it, name=self.fresh()))
-                yield Instruction(it.name, hlo.Operation("copy", it.shape, {}), (argument.name,))
+        for instruction in instructions:
+            if instruction.opcode == "parameter" and instruction.operation.literal in donated:
+                yield (argument := replace(instruction, name=self.fresh()))
+                yield Instruction(
+                    instruction.name, hlo.Operation("copy", instruction.shape, {}), (argument.name,)
+                )
             else:
-                yield it
+                yield instruction
 
     def _write(self, out: _Writer, instructions: Iterable[Instruction], logs: _Logs) -> None:
-        for it in instructions:
-            probes = self._at.get(it.name, ())
+        for instruction in instructions:
+            probes = self._at.get(instruction.name, ())
             # These come first, as a kernel may overwrite its operands.
-            if inner := [probe for probe in probes if probe.name != it.name]:
-                clones = _Clones(out, self.module[it.called[0]], it, self._operands(it))
+            if inner := [probe for probe in probes if probe.name != instruction.name]:
+                clones = _Clones(
+                    out,
+                    self.module[instruction.called[0]],
+                    instruction,
+                    self._operands(instruction),
+                )
                 for probe in inner:
                     self._record(out, probe, clones.of(probe.name), logs)
-            if it.name in self._below:
-                self._run_with_logs(out, it, logs)
+            if instruction.name in self._below:
+                self._run_with_logs(out, instruction, logs)
             else:
-                out.keep(it)
-            self._record_stored(out, it, logs)
+                out.keep(instruction)
+            self._record_stored(out, instruction, logs)
 
-    def _operands(self, it: Instruction) -> list[_Node]:
-        return [_Node(name, self.outline.instructions[name].shape) for name in it.operands]
+    def _operands(self, instruction: Instruction) -> list[_Operand]:
+        return [
+            _Operand(name, self.outline.instructions[name].shape) for name in instruction.operands
+        ]
 
-    def _record_stored(self, out: _Writer, it: Instruction, logs: _Logs) -> None:
-        if probes := [probe for probe in self._at.get(it.name, ()) if probe.name == it.name]:
-            leaves = out.leaves(_Node(it.name, it.shape))
+    def _record_stored(self, out: _Writer, instruction: Instruction, logs: _Logs) -> None:
+        if probes := [
+            probe for probe in self._at.get(instruction.name, ()) if probe.name == instruction.name
+        ]:
+            leaves = out.leaves(_Operand(instruction.name, instruction.shape))
             for probe in probes:
                 self._record(out, probe, leaves[probe.leaf], logs)
 
-    def _record(self, out: _Writer, probe: Probe, value: _Node, logs: _Logs) -> None:
+    def _record(self, out: _Writer, probe: Probe, value: _Operand, logs: _Logs) -> None:
         shape = self.outline.outputs(probe)[-1]
         if probe not in logs and value.shape.minor_to_major == shape.minor_to_major:
             logs[probe] = (out.emit("copy", shape, value),)
@@ -246,26 +271,31 @@ class _Editor:
             counter, log = logs[probe]
             logs[probe] = _appended(out, counter, log, value)
 
-    def _run_with_logs(self, out: _Writer, it: Instruction, logs: _Logs) -> None:
-        probes, operands = self._below[it.name], self._operands(it)
+    def _run_with_logs(self, out: _Writer, instruction: Instruction, logs: _Logs) -> None:
+        probes, operands = self._below[instruction.name], self._operands(instruction)
         carried = {p: logs.get(p) or _empty_log(out, self.outline.outputs(p)[1]) for p in probes}
         # Logging in such a kernel would change its code, so a twin logs, on copies of its operands.
-        twin = is_one_kernel(it)
+        twin = is_one_kernel(instruction)
         if twin:
             operands = [out.copy(operand) for operand in operands]
-        widened = range(1, len(operands)) if it.opcode == "conditional" else [0]
+        widened = range(1, len(operands)) if instruction.opcode == "conditional" else [0]
         for k in widened:
             operands[k] = out.widen(operands[k], carried)
         called = tuple(
-            self._with_logs(self.module[name], probes, it.opcode != "while" or k > 0)
-            for k, name in enumerate(it.called)
+            self._with_logs(self.module[name], probes, instruction.opcode != "while" or k > 0)
+            for k, name in enumerate(instruction.called)
         )
-        wide = _Node(self.fresh(), self._widened(it.shape, probes))
-        names, operation = tuple(x.name for x in operands), replace(it.operation, shape=wide.shape)
-        out.add(replace(it, name=wide.name, operation=operation, operands=names, called=called))
-        logs.update(out.narrow(wide, probes, None if twin else it.name, it.shape))
+        wide = _Operand(self.fresh(), self._widened(instruction.shape, probes))
+        names, operation = (
+            tuple(x.name for x in operands),
+            replace(instruction.operation, shape=wide.shape),
+        )
+        out.add(
+            replace(instruction, name=wide.name, operation=operation, operands=names, called=called)
+        )
+        logs.update(out.narrow(wide, probes, None if twin else instruction.name, instruction.shape))
         if twin:
-            out.keep(it)
+            out.keep(instruction)
 
     def _widened(self, shape: Shape, probes: Sequence[Probe]) -> Shape:
         return _tuple([*_parts(shape), *(s for p in probes for s in self.outline.outputs(p))])
@@ -275,12 +305,16 @@ class _Editor:
         wide = out.emit("parameter", self._widened(first.shape, probes), 0)
         logs = out.narrow(wide, probes, first.name, first.shape)
         self._record_stored(out, first, logs)
-        self._write(out, (it for it in computation.instructions if it is not first), logs)
-        result = _Node(root.name, root.shape)
+        self._write(
+            out,
+            (instruction for instruction in computation.instructions if instruction is not first),
+            logs,
+        )
+        result = _Operand(root.name, root.shape)
         return self.finish(out, (out.widen(result, logs) if returns else result).name)
 
 
-def _empty_log(out: _Writer, shape: Shape) -> tuple[_Node, _Node]:
+def _empty_log(out: _Writer, shape: Shape) -> tuple[_Operand, _Operand]:
     zero = out.emit("constant", _COUNTER, 0)
     inner, (x,) = out.begin_kernel([zero])
     element = inner.emit("convert", array(shape.dtype, ()), x)
@@ -288,7 +322,9 @@ def _empty_log(out: _Writer, shape: Shape) -> tuple[_Node, _Node]:
     return out.copy(zero), out.end_kernel(inner, filled, [zero])
 
 
-def _appended(out: _Writer, counter: _Node, log: _Node, value: _Node) -> tuple[_Node, _Node]:
+def _appended(
+    out: _Writer, counter: _Operand, log: _Operand, value: _Operand
+) -> tuple[_Operand, _Operand]:
     inner, (into, at, x) = out.begin_kernel([log, counter, value])
     row = inner.emit("reshape", array(x.shape.dtype, (1, *x.shape.dims)), x)
     zeros = [inner.emit("constant", _COUNTER, 0) for _ in x.shape.dims]
@@ -303,41 +339,45 @@ class _Clones:
     """New kernels that compute what a fusion holds only while it runs."""
 
     def __init__(
-        self, out: _Writer, inside: Computation, fusion: Instruction, operands: list[_Node]
+        self, out: _Writer, inside: Computation, fusion: Instruction, operands: list[_Operand]
     ) -> None:
         self.out, self.is_loop = out, fusion.attributes.get("kind") == "kLoop"
-        self.instructions = {it.name: it for it in inside.instructions}
-        self.made = dict(zip((it.name for it in inside.parameters), operands))
+        self.instructions = {instruction.name: instruction for instruction in inside.instructions}
+        self.made = dict(zip((instruction.name for instruction in inside.parameters), operands))
 
-    def of(self, name: str) -> _Node:
+    def of(self, name: str) -> _Operand:
         if name not in self.made:
-            it = self.instructions[name]
-            alone = it.opcode in opcodes.CONTRACTIONS and not self.is_loop
-            self.made[name] = self._alone(it) if alone else self._fused(it)
+            instruction = self.instructions[name]
+            alone = instruction.opcode in opcodes.CONTRACTIONS and not self.is_loop
+            self.made[name] = self._alone(instruction) if alone else self._fused(instruction)
         return self.made[name]
 
-    def _alone(self, it: Instruction) -> _Node:
-        operands = tuple(self.of(name).name for name in it.operands)
-        node = _Node(self.out.editor.fresh(), it.shape)
-        self.out.keep(replace(it, name=node.name, operands=operands))
+    def _alone(self, instruction: Instruction) -> _Operand:
+        operands = tuple(self.of(name).name for name in instruction.operands)
+        node = _Operand(self.out.editor.fresh(), instruction.shape)
+        self.out.keep(replace(instruction, name=node.name, operands=operands))
         return node
 
-    def _fused(self, root: Instruction) -> _Node:
+    def _fused(self, root: Instruction) -> _Operand:
         members, inputs, pending = {root.name}, {}, [root]
         while pending:
-            for it in map(self.instructions.__getitem__, pending.pop().operands):
+            for instruction in map(self.instructions.__getitem__, pending.pop().operands):
                 # A loop kernel would compute it again for every element that reads it.
-                is_heavy = it.opcode in opcodes.ACCUMULATING and not self.is_loop
-                if it.opcode == "parameter" or is_heavy:
-                    inputs[it.name] = self.of(it.name)
-                elif it.name not in members:
-                    members.add(it.name)
-                    pending.append(it)
+                is_heavy = instruction.opcode in opcodes.ACCUMULATING and not self.is_loop
+                if instruction.opcode == "parameter" or is_heavy:
+                    inputs[instruction.name] = self.of(instruction.name)
+                elif instruction.name not in members:
+                    members.add(instruction.name)
+                    pending.append(instruction)
         inner, parameters = self.out.begin_kernel(list(inputs.values()))
         renamed = {name: parameter.name for name, parameter in zip(inputs, parameters)}
-        for it in self.instructions.values():
-            if it.name in members:
-                inner.keep(replace(it, operands=tuple(renamed.get(x, x) for x in it.operands)))
+        for instruction in self.instructions.values():
+            if instruction.name in members:
+                inner.keep(
+                    replace(
+                        instruction, operands=tuple(renamed.get(x, x) for x in instruction.operands)
+                    )
+                )
         # With an update for its root, a kernel would write into its operand.
-        result = inner.emit("copy", root.shape, _Node(root.name, root.shape))
+        result = inner.emit("copy", root.shape, _Operand(root.name, root.shape))
         return self.out.end_kernel(inner, result, list(inputs.values()))

@@ -10,7 +10,7 @@ from covan_jax.errors import CovanError
 from covan_jax.taps.executables import Compilation, Log, Probed, same_bits
 from covan_jax.taps.holders import Holder
 from covan_jax.taps.probes import Probe
-from covan_jax.taps.replay import Block, Plan, Replay, Step, Value, Values, unfold
+from covan_jax.taps.replay import Block, Replay, Replayed, ReplayPlan, Results, Statement, unfold
 from covan_jax.taps.selection import CONTROL
 
 FIRST_CAPACITY = 32  # of a log in a loop of unknown length
@@ -23,60 +23,68 @@ class Reading(NamedTuple):
     equation: int
     result: int
     iteration: tuple[int, ...]  # of each loop around it, counted in the order of execution
-    value: Value
+    value: Replayed
 
 
-class _Source(NamedTuple):
+class _Readout(NamedTuple):
     holder: Holder
     name: str
     scope: Block  # the holder runs once each time this block does
     executions: int | None
 
 
-class Reader:
+class TapReader:
+    """Runs a compilation with probes, and replays what they cannot read.
+
+    `probed` always has a probe for each of `readouts`, with room for `capacity` executions in a
+    loop of unknown length. `is_checked` is of that executable.
+    """
+
     def __init__(
         self, compilation: Compilation, equations: Iterable[int], max_iterations: int | None
     ) -> None:
         self.compilation, self.holders = compilation, compilation.holders
-        self.program, self.steps = unfold(compilation.jaxpr)
-        self.sources: dict[tuple[Step, int], _Source] = {}
-        self.plan = Plan(self._choose_source)
-        self.stand_ins = {number: self._reachable(self.steps[number]) for number in equations}
-        self.wanted = {step for step in self.stand_ins.values() if step}
-        for step in sorted(self.wanted, key=lambda step: step.number):
-            self.plan.want(step.block, step.equation.outvars)
+        self.program, self.statements = unfold(compilation.jaxpr)
+        self.readouts: dict[tuple[Statement, int], _Readout] = {}
+        self.plan = ReplayPlan(self._choose_readout)
+        self.stand_ins = {number: self._reachable(self.statements[number]) for number in equations}
+        self.wanted = {statement for statement in self.stand_ins.values() if statement}
+        for statement in sorted(self.wanted, key=lambda statement: statement.number):
+            self.plan.want(statement.block, statement.equation.outvars)
         self.may_grow = max_iterations is None and not compilation.has_effects
         self._compile(max_iterations or FIRST_CAPACITY)
 
-    def _reachable(self, step: Step) -> Step | None:
+    def _reachable(self, statement: Statement) -> Statement | None:
         """A `shard_map` or a custom solve is not entered. Its results stand for its line."""
         record = self.compilation.record
-        for block in step.blocks_around:
+        for block in statement.blocks_around:
             if block.parent and block.parent.kind == "leaf":
-                same_line = record.line_of(block.parent.number) == record.line_of(step.number)
+                same_line = record.line_of(block.parent.number) == record.line_of(statement.number)
                 return block.parent if same_line else None
-        return step
+        return statement
 
-    def _choose_source(self, step: Step, result: int) -> bool:
-        if not self.compilation.takes_probes or step.kind == "call":
+    def _choose_readout(self, statement: Statement, result: int) -> bool:
+        if not self.compilation.takes_probes or statement.kind == "call":
             return False
-        controls = [b for b in step.blocks_around if b.parent and b.parent.kind in CONTROL]
-        origins = self.holders.result_origins(step.number, result)
-        if len(origins) != 1 or any(map(_is_unrolled, [*controls, *step.bodies])):
+        controls = [b for b in statement.blocks_around if b.parent and b.parent.kind in CONTROL]
+        origins = self.holders.result_origins(statement.number, result)
+        if len(origins) != 1 or any(map(_is_unrolled, [*controls, *statement.bodies])):
             return False
         for holder in self.holders.of(origins[0]):
-            it = self.holders.tables.instructions[holder.instruction]
+            instruction = self.holders.tables.instructions[holder.instruction]
             name, scope = (
                 self.holders.record.name_of(holder.instruction),
                 self._scope(holder, controls),
             )
             if scope and self.compilation.outline.can_probe(name, holder.link.result):
-                self.sources[step, result] = _Source(holder, name, scope, it.executions)
+                self.readouts[statement, result] = _Readout(
+                    holder, name, scope, instruction.executions
+                )
                 return True
         return False
 
     def _scope(self, holder: Holder, controls: list[Block]) -> Block | None:
-        """The source's block that runs in step with the holder, which XLA may have hoisted."""
+        """The source's block that runs together with the holder, which XLA may have hoisted."""
         instructions = self.holders.tables.instructions
         scope, blocks = self.program, (block for block in controls if not _runs_once(block))
         for control in self.holders.record.controls(holder.instruction):
@@ -94,7 +102,7 @@ class Reader:
 
     def _compile(self, capacity: int) -> None:
         self.capacity, self.is_checked = capacity, self.compilation.has_effects
-        probes = list(dict.fromkeys(map(self._probe, self.sources.values())))
+        probes = list(dict.fromkeys(map(self._probe, self.readouts.values())))
         outputs = (shape for probe in probes for shape in self.compilation.outline.outputs(probe))
         if (needed := sum(shape.bytes for shape in outputs)) > MAX_LOG_BYTES:
             raise CovanError(
@@ -104,9 +112,9 @@ class Reader:
         log.info("compiling with %d taps of %d bytes in all", len(probes), needed)
         self.probed = Probed(self.compilation, probes) if probes else None
 
-    def _probe(self, source: _Source) -> Probe:
-        capacity = self.capacity if source.executions is None else max(source.executions, 1)
-        return Probe(source.name, source.holder.link.result, capacity)
+    def _probe(self, readout: _Readout) -> Probe:
+        capacity = self.capacity if readout.executions is None else max(readout.executions, 1)
+        return Probe(readout.name, readout.holder.link.result, capacity)
 
     def __call__(self, leaves: Sequence[Any]) -> tuple[Any, list[Reading]]:
         """The program's outputs, and the tensors in the order of execution."""
@@ -142,40 +150,43 @@ class Reader:
     def _replay(self, leaves: Sequence[Any], logs: dict[Probe, Log]) -> list[Reading]:
         readings: list[Reading] = []
 
-        def read(step: Step, result: int, replay: Replay) -> Value:
-            source, aval = self.sources[step, result], step.equation.outvars[result].aval
-            probe_log, at = logs[self._probe(source)], replay.entries[source.scope] - 1
+        def read(statement: Statement, result: int, replay: Replay) -> Replayed:
+            readout, aval = (
+                self.readouts[statement, result],
+                statement.equation.outvars[result].aval,
+            )
+            probe_log, at = logs[self._probe(readout)], replay.entries[readout.scope] - 1
             if at >= probe_log.count:
-                raise self._out_of_step(source, probe_log)
-            array = source.holder.arranged(probe_log.values[at, ...], aval.shape)
-            return Value(array.astype(aval.dtype, copy=False), False, source.holder.instruction)
+                raise self._out_of_step(readout, probe_log)
+            array = readout.holder.arranged(probe_log.values[at, ...], aval.shape)
+            return Replayed(array.astype(aval.dtype, copy=False), False, readout.holder.instruction)
 
-        def emit(step: Step, results: Values, iteration: tuple[int, ...]) -> None:
-            if step in self.wanted:
+        def emit(statement: Statement, results: Results, iteration: tuple[int, ...]) -> None:
+            if statement in self.wanted:
                 readings.extend(
-                    Reading(step.number, k, iteration, x) for k, x in enumerate(results)
+                    Reading(statement.number, k, iteration, x) for k, x in enumerate(results)
                 )
 
         replay = Replay(self.plan, read, emit)
         replay.block(self.program, arguments(self.program, self.plan, leaves))
-        for source in self.sources.values():
-            if (probe_log := logs[self._probe(source)]).count != replay.entries.get(
-                source.scope, 0
+        for readout in self.readouts.values():
+            if (probe_log := logs[self._probe(readout)]).count != replay.entries.get(
+                readout.scope, 0
             ):
-                raise self._out_of_step(source, probe_log)
+                raise self._out_of_step(readout, probe_log)
         return readings
 
-    def _out_of_step(self, source: _Source, probe_log: Log) -> CovanError:
+    def _out_of_step(self, readout: _Readout, probe_log: Log) -> CovanError:
         return CovanError(
-            f"{source.name} ran {probe_log.count} times, which is not what the source's loops and "
+            f"{readout.name} ran {probe_log.count} times, which is not what the source's loops and "
             "branches say, so its tensors cannot be matched with iterations"
         )
 
 
-def arguments(program: Block, plan: Plan, leaves: Sequence[Any]) -> Values:
+def arguments(program: Block, plan: ReplayPlan, leaves: Sequence[Any]) -> Results:
     """The needed ones, in the types that the jaxpr gives them."""
     return [
-        Value(leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf, var.aval.dtype))
+        Replayed(leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf, var.aval.dtype))
         if (program, var) in plan.needed
         else None
         for var, leaf in zip(program.jaxpr.invars, leaves, strict=True)

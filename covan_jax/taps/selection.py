@@ -28,14 +28,14 @@ class SourceTensor:
 
 def describe(record: Record, equation: int, result: int) -> tuple[int, int, str, str, str, str]:
     """The fields of a `SourceTensor`. A dump does not tell an equation's types."""
-    it, line = record.tables.equations[equation], str(record.line_of(equation) or "")
+    row, line = record.tables.equations[equation], str(record.line_of(equation) or "")
     return (
         equation,
         result,
-        it.primitive,
+        row.primitive,
         line,
-        it.direction,
-        it.results[result] if it.results else "",
+        row.direction,
+        row.results[result] if row.results else "",
     )
 
 
@@ -56,10 +56,12 @@ def select(record: Record, selector: Selector, direction: Direction | None = Non
     check_selector(selector)
     check_direction(direction)
     equations = record.tables.equations
-    found = _numbered(record, selector) if isinstance(selector, int) else _named(record, selector)
-    kept = [n for n in found if direction in (None, equations[n].direction)]
+    selected = (
+        _numbered(record, selector) if isinstance(selector, int) else _named(record, selector)
+    )
+    kept = [n for n in selected if direction in (None, equations[n].direction)]
     if not kept:
-        there = " and ".join(sorted({equations[n].direction for n in found}))
+        there = " and ".join(sorted({equations[n].direction for n in selected}))
         raise CovanError(f"{selector} has no {direction} tensor, only {there} ones")
     return kept
 
@@ -73,11 +75,13 @@ def _numbered(record: Record, number: int) -> list[int]:
 
 def _named(record: Record, name: str) -> list[int]:
     equations = record.tables.equations
-    if found := [n for n, it in enumerate(equations) if it.name and it.name == name]:
-        return found
+    if named := [
+        n for n, equation in enumerate(equations) if equation.name and equation.name == name
+    ]:
+        return named
     if line := record.find_line(name):
         return _on_line(record, line)
-    names = sorted({it.name for it in equations if it.name})
+    names = sorted({equation.name for equation in equations if equation.name})
     known = f"Its names are {listed(names, 10)}" if names else "It has none"
     raise CovanError(
         f"the program has no checkpoint_name {name!r}. {known}. A line is written as file.py:42"
@@ -89,9 +93,9 @@ def _on_line(record: Record, line: Line) -> list[int]:
     equations = record.tables.equations
     own, called = record.equations_at(line)
     opened = {equations[n].parent for n in own}
-    found = [n for n in own if n not in opened or equations[n].primitive in CONTROL]
-    found = found or leaving(record, called)
-    return [n for n in found if equations[n].decided_by != "jax-dce"] or found
+    selected = [n for n in own if n not in opened or equations[n].primitive in CONTROL]
+    selected = selected or leaving(record, called)
+    return [n for n in selected if equations[n].decided_by != "jax-dce"] or selected
 
 
 def leaving(record: Record, group: list[int]) -> list[int]:
@@ -119,10 +123,10 @@ def is_call(record: Record, equation: int) -> bool:
 
 def around(record: Record, equation: int) -> list[int]:
     """The calls, loops and branches that an equation is in, outermost first."""
-    found = []
+    parents = []
     while (parent := record.tables.equations[equation].parent) is not None:
-        found.append(equation := parent)
-    return found[::-1]
+        parents.append(equation := parent)
+    return parents[::-1]
 
 
 def controls_around(record: Record, equation: int) -> list[int]:

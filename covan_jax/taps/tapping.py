@@ -16,7 +16,7 @@ from covan_jax.explain.phrases import cut_table
 from covan_jax.record.record import Record
 from covan_jax.record.tables import Direction
 from covan_jax.taps.executables import Compilation, require_hook
-from covan_jax.taps.reading import Reader, Reading
+from covan_jax.taps.reading import Reading, TapReader
 from covan_jax.taps.selection import (
     Selector,
     SourceTensor,
@@ -53,20 +53,21 @@ class Taps(dict[Selector, list[Any]]):
         self.about = {selector: list(rows) for selector, rows in about.items()}
 
     def to_dict(self) -> dict[str, Any]:
+        """`about` as plain data, without the tensors."""
         return {str(key): list(map(asdict, rows)) for key, rows in self.about.items()}
 
     def __rich__(self) -> RenderableType:
         rows = [
             (
                 selector,
-                it.equation,
-                f"{it.primitive} {it.type}",
-                it.direction,
-                ",".join(map(str, it.iteration)),
-                "recomputed" if it.recomputed else it.instruction or "its neighbours",
+                about.equation,
+                f"{about.primitive} {about.type}",
+                about.direction,
+                ",".join(map(str, about.iteration)),
+                "recomputed" if about.recomputed else about.instruction or "its neighbours",
             )
             for selector, rows in self.about.items()
-            for it in rows
+            for about in rows
         ]
         columns = ["selector", ">equation", "tensor", "direction", ">iteration", "read from"]
         return cut_table(columns, rows)
@@ -110,7 +111,7 @@ class _Attachment:
 
 
 class _Prepared(NamedTuple):
-    reader: Reader
+    reader: TapReader
     attachments: list[tuple[_Attachment, set[int]]]  # each with its equations
 
 
@@ -136,11 +137,26 @@ class Tapped:
     ) -> "Tapped":
         """One more function, which also returns the tensors of these selectors.
 
-        `max_iterations` fixes the room for tensors made in loops of unknown length.
+        Args:
+            *selectors: Each a line such as "model.py:42", the number of an equation, or a
+                `checkpoint_name`.
+            direction: Keeps only the "forward", "backward" or "recompute" tensors.
+            max_iterations: Fixes the room for tensors made in loops of unknown length. Without it
+                the room grows, and the program runs again.
+
+        Returns:
+            A function of the same arguments, which returns `(outputs, taps)`.
+
+        Example:
+            >>> outputs, taps = covan.track(step).tap("model.py:5").tap("model.py:6")(x)
+            >>> list(taps)
+            ['model.py:5', 'model.py:6']
         """
         if not selectors:
             raise CovanError('tap needs a selector, such as "model.py:42"')
-        return self._with([_Attachment(it, direction) for it in selectors], max_iterations)
+        return self._with(
+            [_Attachment(selector, direction) for selector in selectors], max_iterations
+        )
 
     def postprocess(
         self,
@@ -153,7 +169,23 @@ class Tapped:
     ) -> "Tapped":
         """One more function, which also returns `function(tensor)` for each tensor of a selector.
 
-        On its `platform` it takes the place of a function that is attached for all platforms.
+        Args:
+            selector: A line such as "model.py:42", the number of an equation, or a
+                `checkpoint_name`.
+            function: Is given each tensor, after the program has run.
+            platform: "cpu", "cuda", "gpu", "rocm" or "tpu". The function then applies only there,
+                in place of one that is attached for all platforms.
+            direction: Keeps only the "forward", "backward" or "recompute" tensors.
+            max_iterations: Fixes the room for tensors made in loops of unknown length. Without it
+                the room grows, and the program runs again.
+
+        Returns:
+            A function of the same arguments, which returns `(outputs, taps)`.
+
+        Example:
+            >>> tapped = covan.track(step).tap("model.py:6").postprocess("model.py:5", jnp.shape)
+            >>> tapped(x)[1]["model.py:5"]
+            [(64, 64), (64, 64)]
         """
         if not callable(function):
             raise CovanError(
@@ -168,13 +200,13 @@ class Tapped:
             isinstance(max_iterations, int) and max_iterations > 0
         ):
             raise CovanError(f"max_iterations must be a positive integer, not {max_iterations!r}")
-        for it in added:
-            check_selector(it.selector)
-            check_direction(it.direction)
+        for attachment in added:
+            check_selector(attachment.selector)
+            check_direction(attachment.direction)
             for old in self._attachments:
-                if (old.selector, old.platform) == (it.selector, it.platform):
+                if (old.selector, old.platform) == (attachment.selector, attachment.platform):
                     raise CovanError(
-                        f"{it.selector} is attached to already: let one function do both"
+                        f"{attachment.selector} is attached to already: let one function do both"
                     )
         attachments = (*self._attachments, *added)
         return Tapped(self._compilations, attachments, max_iterations or self._max_iterations)
@@ -192,30 +224,43 @@ class Tapped:
         reader, attachments = self._prepared[signature.key]
         outputs, readings = reader(signature.leaves)
         taps, record = Taps(), reader.compilation.record
-        for it, equations in attachments:
+        for attachment, equations in attachments:
             own = [reading for reading in readings if reading.equation in equations]
             tensors = jax.device_put([reading.value.array for reading in own])
-            taps[it.selector] = list(map(it.function, tensors)) if it.function else tensors
-            taps.about[it.selector] = [_about(record, reading) for reading in own]
+            taps[attachment.selector] = (
+                list(map(attachment.function, tensors)) if attachment.function else tensors
+            )
+            taps.about[attachment.selector] = [_about(record, reading) for reading in own]
         return outputs, taps
 
     def _prepare(self, compilation: Compilation) -> _Prepared:
         record = compilation.record
         platform, chosen = record.tables.program.platform, {}
-        for it in self._attachments:
-            if platform in _PLATFORMS[it.platform] if it.platform else it.selector not in chosen:
-                chosen[it.selector] = it, select(record, it.selector, it.direction)
-        numbers = {number for _, equations in chosen.values() for number in equations}
-        reader = Reader(compilation, numbers, self._max_iterations)
-        attachments = []
-        for it, equations in chosen.values():
-            steps = [step for step in map(reader.stand_ins.__getitem__, equations) if step]
-            if not steps:
-                raise CovanError(
-                    f"{it.selector} is inside a shard_map or a custom solve, where nothing can be "
-                    "tapped: tap the line that calls it"
+        for attachment in self._attachments:
+            # One for this platform takes the place of one for all.
+            applies = (
+                platform in _PLATFORMS[attachment.platform]
+                if attachment.platform
+                else attachment.selector not in chosen
+            )
+            if applies:
+                chosen[attachment.selector] = (
+                    attachment,
+                    select(record, attachment.selector, attachment.direction),
                 )
-            attachments.append((it, {step.number for step in steps}))
+        numbers = {number for _, equations in chosen.values() for number in equations}
+        reader = TapReader(compilation, numbers, self._max_iterations)
+        attachments = []
+        for attachment, equations in chosen.values():
+            statements = [
+                statement for statement in map(reader.stand_ins.__getitem__, equations) if statement
+            ]
+            if not statements:
+                raise CovanError(
+                    f"{attachment.selector} is inside a shard_map or a custom solve, where "
+                    "nothing can be tapped: tap the line that calls it"
+                )
+            attachments.append((attachment, {statement.number for statement in statements}))
         return _Prepared(reader, attachments)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import hlo
 from covan_jax.modes import Positions
-from covan_jax.verification.reference import Tensor
+from covan_jax.verification.reference import Observation
 from hlo import Instruction, Module, Shape, leaves, opcodes, semantics
 from hlo.semantics import Bound, Rounding, Unsupported, Value
 from hlo.semantics.control import zeros
@@ -47,6 +47,8 @@ class Inputs:
 
 
 class Evaluation:
+    """One run of a stage, finished when it is made. Nothing is unknown without an obstacle."""
+
     def __init__(
         self, module: Module, inputs: Inputs, trial: int | None = None, see: See | None = None
     ) -> None:
@@ -55,9 +57,11 @@ class Evaluation:
         self.executions: Counter[str] = Counter()
         self._rounding = inputs.rounding(trial)
 
-        def watch(name: str, it: Instruction, operands: Sequence[Value], value: Value) -> None:
+        def watch(
+            name: str, instruction: Instruction, operands: Sequence[Value], value: Value
+        ) -> None:
             if see:
-                see(name, it, operands, value, self.executions[name])
+                see(name, instruction, operands, value, self.executions[name])
             self.executions[name] += 1
 
         shape = module.entry.root.shape
@@ -65,38 +69,45 @@ class Evaluation:
             result = semantics.run(module, inputs.arrays, watch if see else None, self._step)
         except Unsupported as error:
             result = self._unknown(shape, str(error))
-        outputs = [it for it in zip(leaves(result), shape.leaves()) if it[1].dtype != "token"]
+        outputs = [pair for pair in zip(leaves(result), shape.leaves()) if pair[1].dtype != "token"]
         self.output_count = len(outputs)
-        self.outputs: dict[Hashable, Tensor] = {
-            k: Tensor(x, leaf.dtype) for k, (x, leaf) in enumerate(outputs) if x is not UNKNOWN
+        self.outputs: dict[Hashable, Observation] = {
+            k: Observation(x, leaf.dtype) for k, (x, leaf) in enumerate(outputs) if x is not UNKNOWN
         }
 
     def _step(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
-        it = bound.instruction
-        structural = it.opcode in _STRUCTURAL
-        self.work += 1 if structural else 1 + it.shape.size / _ELEMENTS_PER_STEP
-        if it.opcode == "custom-call" and is_uninitialised(it):
-            return zeros(it.shape)
-        if self.obstacles:
-            decisive = (
-                operands[:1] if it.opcode == "conditional" else () if structural else operands
-            )
-            if any(x is UNKNOWN for x in leaves(tuple(decisive))):
-                return self._unknown(it.shape, None)
+        instruction = bound.instruction
+        structural = instruction.opcode in _STRUCTURAL
+        self.work += 1 if structural else 1 + instruction.shape.size / _ELEMENTS_PER_STEP
+        if instruction.opcode == "custom-call" and is_uninitialised(instruction):
+            return zeros(instruction.shape)
+        if self.obstacles and any(
+            x is UNKNOWN for x in leaves(_decisive(instruction.opcode, operands))
+        ):
+            return self._unknown(instruction.shape, None)
         try:
             value = self._rounding(bound, operands, compute)
         except Unsupported as error:
-            return self._unknown(it.shape, str(error))
+            return self._unknown(instruction.shape, str(error))
         if isinstance(value, np.ndarray) and value.dtype == object:  # taken out of a tuple
-            return self._unknown(it.shape, None)
-        if isinstance(value, np.ndarray) and value.shape != it.shape.dims:
-            return self._unknown(it.shape, f"{it.name} does not have the shape that it declares")
+            return self._unknown(instruction.shape, None)
+        if isinstance(value, np.ndarray) and value.shape != instruction.shape.dims:
+            return self._unknown(
+                instruction.shape, f"{instruction.name} does not have the shape that it declares"
+            )
         return value
 
     def _unknown(self, shape: Shape, obstacle: str | None) -> Value:
         if obstacle:
             self.obstacles[obstacle] = None
         return tuple(self._unknown(s, None) for s in shape.elements) if shape.is_tuple else UNKNOWN
+
+
+def _decisive(opcode: str, operands: Sequence[Value]) -> tuple[Value, ...]:
+    """The operands without which nothing is known of the result."""
+    if opcode == "conditional":
+        return tuple(operands[:1])
+    return () if opcode in _STRUCTURAL else tuple(operands)
 
 
 def is_uninitialised(call: Instruction) -> bool:
@@ -129,4 +140,7 @@ def invented_inputs(module: Module) -> Iterator[Inputs]:
         return real + 1j * imaginary if shape.dtype.startswith("c") else real
 
     for change in np.asarray, np.abs, lambda x: 30 * x:
-        yield Inputs([invent(it.shape, change) for it in module.entry.parameters], invented=True)
+        yield Inputs(
+            [invent(instruction.shape, change) for instruction in module.entry.parameters],
+            invented=True,
+        )

@@ -10,7 +10,7 @@ from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
 from covan_jax.taps.probes import Probe, is_one_kernel
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
-from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
+from covan_jax.verification.reference import Difference, Observation, Observed, Reference
 from covan_jax.verification.verdict import Verification
 from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported
@@ -20,7 +20,7 @@ KEPT_EXECUTIONS = 4  # of a kernel in a loop: the first three and the last
 BYTES_PER_RUN = 1 << 30  # of taps. A larger program runs several times.
 
 
-class _Kernel(NamedTuple):
+class _ProbedKernel(NamedTuple):
     number: int
     instruction: Instruction
     probes: dict[tuple[str, int], Probe]  # of its operands and its results
@@ -48,38 +48,47 @@ def check_kernels(
             else:
                 tally.skip("it did not run on these inputs")
             if difference:
-                it = instructions[kernel.number]
+                instruction = instructions[kernel.number]
                 message = (
-                    f"The code of the kernel {it.id} disagrees with its own HLO: {difference}."
+                    f"The code of the kernel {instruction.id} disagrees with its own HLO: "
+                    f"{difference}."
                 )
-                result.add("kernel", message, it.equations, instruction=kernel.number)
+                result.add("kernel", message, instruction.equations, instruction=kernel.number)
 
 
-def _kernels(compilation: Compilation, result: Verification) -> Iterator[_Kernel]:
+def _kernels(compilation: Compilation, result: Verification) -> Iterator[_ProbedKernel]:
     outline, record = compilation.outline, compilation.record
-    calls = (n for n, it in enumerate(record.tables.instructions) if it.opcode == "call")
+    calls = (
+        n
+        for n, instruction in enumerate(record.tables.instructions)
+        if instruction.opcode == "call"
+    )
     for number in sorted([*record.kernels, *calls]):
         row = record.tables.instructions[number]
-        it = outline.instructions[record.name_of(number)]
-        if any(map(is_one_kernel, outline.enclosing(it.name))) or is_uninitialised(it):
+        instruction = outline.instructions[record.name_of(number)]
+        if any(map(is_one_kernel, outline.enclosing(instruction.name))) or is_uninitialised(
+            instruction
+        ):
             continue
-        if it.opcode == "call" and not is_one_kernel(it):
+        if instruction.opcode == "call" and not is_one_kernel(instruction):
             continue
         capacity = min(row.executions or KEPT_EXECUTIONS, KEPT_EXECUTIONS)
         probes = {
             (name, leaf): Probe(name, leaf, capacity)
-            for name in (*it.operands, it.name)
+            for name in (*instruction.operands, instruction.name)
             for leaf, shape in enumerate(outline.instructions[name].shape.leaves())
             if shape.size
         }
         if probes and all(outline.can_probe(*place) for place in probes):
-            yield _Kernel(number, it, probes)
+            yield _ProbedKernel(number, instruction, probes)
         else:
             result.tally("kernels").skip("it is in a loop's test, or cannot be tapped")
 
 
-def _batches(compilation: Compilation, kernels: list[_Kernel]) -> Iterator[list[_Kernel]]:
-    batch: list[_Kernel] = []
+def _batches(
+    compilation: Compilation, kernels: list[_ProbedKernel]
+) -> Iterator[list[_ProbedKernel]]:
+    batch: list[_ProbedKernel] = []
     sizes: dict[Probe, int] = {}
     total = 0
     for kernel in kernels:
@@ -95,9 +104,13 @@ def _batches(compilation: Compilation, kernels: list[_Kernel]) -> Iterator[list[
 
 
 def _difference(
-    compilation: Compilation, kernel: _Kernel, logs: dict[Probe, Log], run: int, inputs: Inputs
+    compilation: Compilation,
+    kernel: _ProbedKernel,
+    logs: dict[Probe, Log],
+    run: int,
+    inputs: Inputs,
 ) -> Difference | None:
-    it, outline = kernel.instruction, compilation.outline
+    instruction, outline = kernel.instruction, compilation.outline
 
     def real(name: str, shape: Shape, numbers: Iterator[int]) -> Any:
         if shape.is_tuple:
@@ -105,17 +118,21 @@ def _difference(
         probe = kernel.probes.get((name, next(numbers)))
         return hold(logs[probe].values[run] if probe else np.zeros(shape.dims), shape.dtype)
 
-    shapes = [outline.instructions[name].shape for name in (*it.operands, it.name)]
+    shapes = [
+        outline.instructions[name].shape for name in (*instruction.operands, instruction.name)
+    ]
     *operands, results = (
         real(name, shape, iter(range(len(shape.leaves()))))
-        for name, shape in zip((*it.operands, it.name), shapes)
+        for name, shape in zip((*instruction.operands, instruction.name), shapes)
     )
 
     def evaluate(trial: int | None) -> Observed:
-        value = Bound(it, shapes[:-1], outline.module, inputs.rounding(trial)).compute(operands)
-        pairs = enumerate(zip(leaves(value), it.shape.leaves()))
-        return {k: Tensor(x, shape.dtype) for k, (x, shape) in pairs}
+        value = Bound(instruction, shapes[:-1], outline.module, inputs.rounding(trial)).compute(
+            operands
+        )
+        pairs = enumerate(zip(leaves(value), instruction.shape.leaves()))
+        return {k: Observation(x, shape.dtype) for k, (x, shape) in pairs}
 
     reference = Reference(evaluate)
-    arrays = list(leaves(results))[: len(without_workspace(it.opcode, it.shape))]
+    arrays = list(leaves(results))[: len(without_workspace(instruction.opcode, instruction.shape))]
     return next(filter(None, (reference.difference(k, x) for k, x in enumerate(arrays))), None)

@@ -11,7 +11,7 @@ from covan_jax.record.record import Record
 from covan_jax.taps.holders import Holder, Holders
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, sampled_positions
 from covan_jax.verification.reference import Difference
-from covan_jax.verification.stages import Baseline
+from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Tally, Verification
 from hlo import leaves, opcodes
 from hlo.semantics import ELEMENTWISE, Value
@@ -24,10 +24,10 @@ _F16_STEP = 2.0**-24  # between its subnormal numbers
 class Links:
     """Samples each linked tensor, through its index map, where the first stage was sampled."""
 
-    def __init__(self, holders: Holders, baseline: Baseline) -> None:
-        self.holders, self.baseline, self.tables = holders, baseline, holders.tables
+    def __init__(self, holders: Holders, original: Original) -> None:
+        self.holders, self.original, self.tables = holders, original, holders.tables
         self._by_id: defaultdict[str, list[Holder]] = defaultdict(list)
-        for holder in (holder for found in holders.links.values() for holder in found):
+        for holder in (holder for linked in holders.links.values() for holder in linked):
             self._by_id[self.tables.instructions[holder.instruction].id].append(holder)
         self._samples: defaultdict[Holder, list[Array]] = defaultdict(list)
         self._positions: dict[object, Positions] = {}
@@ -55,9 +55,9 @@ class Links:
             origin = self.tables.origins[holder.link.origin].id
             own = self.tables.instructions[holder.instruction].id
             runs = [
-                k for k in range(len(samples)) if (origin, k) in self.baseline.reference.tensors
+                k for k in range(len(samples)) if (origin, k) in self.original.reference.tensors
             ]
-            in_step = final.executions[own] == self.baseline.first.executions[origin]
+            in_step = final.executions[own] == self.original.first.executions[origin]
             differences = (self._difference(holder, (origin, k), samples[k]) for k in runs)
             if not runs:
                 tally.skip("its tensor in the first stage was not evaluated, or is in a tuple")
@@ -70,37 +70,37 @@ class Links:
                 tally.count(False)
             else:
                 tally.skip("its two sides run at different times")
-        every = sum(len(set(it.same_value)) for it in self.tables.instructions)
+        every = sum(len(set(instruction.same_value)) for instruction in self.tables.instructions)
         mapped = sum(map(len, self._by_id.values()))
         tally.skip("the order of its elements is not known", every - mapped)
-        reason = self.baseline.obstacle(final) if final.obstacles else "it did not run, or is empty"
+        reason = self.original.obstacle(final) if final.obstacles else "it did not run, or is empty"
         tally.skip(reason, mapped - len(self._samples))
         return refuted
 
-    def _difference(self, holder: Holder, key: tuple[str, int], found: Array) -> Difference | None:
+    def _difference(self, holder: Holder, key: tuple[str, int], actual: Array) -> Difference | None:
         gaps = self.holders.gap(holder.instruction), self.holders.origin_gap(holder.link.origin)
         if gaps[0] != gaps[1]:  # a narrower type has a narrower range too
-            expected = self.baseline.reference.tensors[key].values
+            expected = self.original.reference.tensors[key].values
             outside = (
-                np.isinf(found) | np.isinf(expected) | np.isclose(found, expected, 0, _F16_STEP)
+                np.isinf(actual) | np.isinf(expected) | np.isclose(actual, expected, 0, _F16_STEP)
             )
-            found = np.where(outside, expected, found)
-        if key in self._accepted and np.array_equal(self._accepted[key], found):
+            actual = np.where(outside, expected, actual)
+        if key in self._accepted and np.array_equal(self._accepted[key], actual):
             return None
-        difference = self.baseline.reference.difference(key, found, max(gaps))
+        difference = self.original.reference.difference(key, actual, max(gaps))
         if difference is None:
-            self._accepted[key] = found
+            self._accepted[key] = actual
         return difference
 
     def report(self, holder: Holder, difference: Difference, result: Verification) -> None:
-        it, origin = (
+        instruction, origin = (
             self.tables.instructions[holder.instruction],
             self.tables.origins[holder.link.origin],
         )
         result.add(
             "link",
-            f"The record says that {it.id} holds the tensor of {origin.id}, but {difference}. "
-            "No pass was seen to change it, so the record may be wrong.",
+            f"The record says that {instruction.id} holds the tensor of {origin.id}, but "
+            f"{difference}. No pass was seen to change it, so the record may be wrong.",
             () if origin.equation is None else (origin.equation,),
             instruction=holder.instruction,
         )
@@ -113,23 +113,27 @@ class FirstNonFinite:
         self.record = record
         self._found: tuple[int, str] | None = None
 
-    def see(self, name: str, it: hlo.Instruction, operands: Sequence[Value], x: Value) -> None:
+    def see(
+        self, name: str, instruction: hlo.Instruction, operands: Sequence[Value], x: Value
+    ) -> None:
         if self._found or not isinstance(x, np.ndarray) or not is_inexact(x):
             return
         number = self.record.instruction_numbers.get(name)
-        if number is None or not operands or it.opcode in opcodes.NESTING:
+        if number is None or not operands or instruction.opcode in opcodes.NESTING:
             return
         role = self.record.tables.instructions[number].role
-        if (role != "compute" and it.opcode != "convert") or np.isfinite(x).all():
+        if (role != "compute" and instruction.opcode != "convert") or np.isfinite(x).all():
             return
         floats = [y for y in leaves(tuple(operands)) if is_inexact(y)]
-        if it.opcode.startswith("reduce"):  # its initial value, often an infinity, excuses nothing
+        if instruction.opcode.startswith(
+            "reduce"
+        ):  # its initial value, often an infinity, excuses nothing
             floats = floats[:1]
         tests = ("NaN", np.isnan, np.isnan), ("an infinity", np.isinf, lambda y: ~np.isfinite(y))
         for what, is_bad, excuses in tests:
             new = is_bad(x)
             for y in floats:
-                new = new & ~(excuses(y) if it.opcode in ELEMENTWISE else excuses(y).any())
+                new = new & ~(excuses(y) if instruction.opcode in ELEMENTWISE else excuses(y).any())
             if new.any() and not self._found:
                 self._found = number, f"{what}, in {new.sum():,} of {x.size:,} elements"
 
@@ -137,14 +141,14 @@ class FirstNonFinite:
         if self._found is None:
             return
         number, what = self._found
-        it = self.record.tables.instructions[number]
+        instruction = self.record.tables.instructions[number]
         floats = (x for x, _ in final.outputs.values() if is_inexact(x))
         finite = not final.obstacles and all(np.isfinite(x).all() for x in floats)
         remark = " The outputs are finite all the same." if finite else ""
         result.add(
             "non-finite",
-            f"{it.id} ({it.opcode}) is the first instruction of the optimised program to yield "
-            f"{what}.{remark}",
-            it.equations,
+            f"{instruction.id} ({instruction.opcode}) is the first instruction of the optimised "
+            f"program to yield {what}.{remark}",
+            instruction.equations,
             instruction=number,
         )

@@ -14,12 +14,12 @@ MOST_TRIALS = 16
 _MEDIAN_OF = 256  # elements
 
 
-class Tensor(NamedTuple):
+class Observation(NamedTuple):
     values: Array
     dtype: str
 
 
-Observed = Mapping[Hashable, Tensor]
+Observed = Mapping[Hashable, Observation]
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class Difference:
 class Reference:
     """`evaluate(None)` gives the values, and `evaluate(k)` those of noisy trial k.
 
-    Trials are run only as long as something is unexplained.
+    Trials are run only as long as something is unexplained. `_spread` has the furthest that any of
+    them strayed, so a tolerance only ever grows.
     """
 
     def __init__(self, evaluate: Callable[[int | None], Observed]) -> None:
@@ -49,17 +50,17 @@ class Reference:
         self._spread: dict[Hashable, Array] = {}
         self._trials = 0
 
-    def difference(self, key: Hashable, found: Array, gap: float = 0) -> Difference | None:
-        """`gap` is the epsilon of a coarser type that `found` went through."""
+    def difference(self, key: Hashable, actual: Array, gap: float = 0) -> Difference | None:
+        """`gap` is the epsilon of a coarser type that `actual` went through."""
         expected, dtype = self.tensors[key]
-        found = hold(found, dtype).reshape(expected.shape)
-        if np.array_equal(found, expected):
+        actual = hold(actual, dtype).reshape(expected.shape)
+        if np.array_equal(actual, expected):
             return None
-        apart = distance(found, expected)
+        apart = distance(actual, expected)
         while (beyond := apart > self.tolerance(key, gap)).any():
             if self._trials == MOST_TRIALS:
                 at = np.unravel_index(np.argmax(np.where(beyond, apart, -1)), beyond.shape)
-                worst = tuple(map(int, at)), expected[at].item(), found[at].item()
+                worst = tuple(map(int, at)), expected[at].item(), actual[at].item()
                 return Difference(int(beyond.sum()), beyond.size, *worst)
             self._try_once_more()
         return None

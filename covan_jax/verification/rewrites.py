@@ -10,7 +10,7 @@ import numpy as np
 import hlo
 from covan_jax.record.tables import Event
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, Inputs
-from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
+from covan_jax.verification.reference import Difference, Observation, Observed, Reference
 from covan_jax.verification.stages import Stages
 from covan_jax.verification.verdict import Verification
 from hlo.semantics import Value
@@ -25,7 +25,7 @@ class Culprit(NamedTuple):
     difference: Difference | None
 
 
-class _Pair(NamedTuple):
+class _Counterparts(NamedTuple):
     """An instruction before the pass and one after it, which should hold the same tensor."""
 
     old: str
@@ -37,26 +37,26 @@ def blame(stages: Stages, inputs: Inputs, number: int) -> Culprit:
     old, new = stages.module(number - 1), stages.module(number)
     olds, news = hlo.instructions_by_name(old), hlo.instructions_by_name(new)
     tables = stages.record.tables
-    events = [it for it in tables.events if it.stage == number and it.kind in _CHANGES]
+    events = [event for event in tables.events if event.stage == number and event.kind in _CHANGES]
     pairs = _pairs(olds, news, events)
     reference = Reference(lambda trial: _observe(old, inputs, trial, pairs, "old"))
-    found = _observe(new, inputs, None, pairs, "new")
+    actual = _observe(new, inputs, None, pairs, "new")
     agreeing: set[str] = set()
-    for key in (key for key in reference.tensors if key in found):
+    for key in (key for key in reference.tensors if key in actual):
         assert isinstance(key, tuple)
-        if difference := reference.difference(key, found[key].values):
+        if difference := reference.difference(key, actual[key].values):
             return Culprit(_events_behind([key[0].old], olds, agreeing, events), difference)
         agreeing.add(key[0].old)
     return Culprit(_events_behind([old.entry.root.name], olds, agreeing, events), None)
 
 
 def _names(texts: Sequence[str]) -> list[str]:
-    return [found[1] for found in map(_NAME.match, texts) if found]
+    return [match[1] for match in map(_NAME.match, texts) if match]
 
 
 def _pairs(
     olds: dict[str, hlo.Instruction], news: dict[str, hlo.Instruction], events: list[Event]
-) -> list[_Pair]:
+) -> list[_Counterparts]:
     """Names and events only propose these. The numbers decide."""
     partners = {name: (name, True) for name in olds if name in news}
     for event in events:
@@ -67,23 +67,27 @@ def _pairs(
     for name, (partner, in_order) in partners.items():
         was, now = olds[name].shape, news[partner].shape
         if not was.is_tuple and not now.is_tuple and was.size == now.size > 0:
-            pairs.append(_Pair(name, partner, in_order and was.dims == now.dims))
+            pairs.append(_Counterparts(name, partner, in_order and was.dims == now.dims))
     return pairs
 
 
 def _observe(
-    module: hlo.Module, inputs: Inputs, trial: int | None, pairs: list[_Pair], side: str
+    module: hlo.Module, inputs: Inputs, trial: int | None, pairs: list[_Counterparts], side: str
 ) -> Observed:
     """In the order of execution, and whole: a fault may touch one element."""
-    by_name, seen = defaultdict(list), dict[Hashable, Tensor]()
+    by_name, seen = defaultdict(list), dict[Hashable, Observation]()
     for pair in pairs:
         by_name[getattr(pair, side)].append(pair)
 
-    def see(name: str, it: hlo.Instruction, _: Sequence[Value], x: Value, run: int) -> None:
+    def see(
+        name: str, instruction: hlo.Instruction, _: Sequence[Value], x: Value, run: int
+    ) -> None:
         if run < SAMPLED_EXECUTIONS and isinstance(x, np.ndarray):
-            for pair in by_name.get(it.name, ()):
+            for pair in by_name.get(instruction.name, ()):
                 ordered = x if pair.in_order else np.sort(x, None)
-                seen[pair, name.rpartition("/")[0], run] = Tensor(ordered, it.shape.dtype)
+                seen[pair, name.rpartition("/")[0], run] = Observation(
+                    ordered, instruction.shape.dtype
+                )
 
     Evaluation(module, inputs, trial, see)
     return seen
@@ -99,9 +103,9 @@ def _events_behind(
             if operand in olds and operand not in agreeing and operand not in region:
                 region.add(operand)
                 starts.append(operand)
-    touching = [it for it in events if not region.isdisjoint(_names(it.before))]
-    unchecked = [it for it in events if it.evidence == "inferred"]
-    return [it for it in touching if it.evidence == "inferred"] or touching or unchecked
+    touching = [event for event in events if not region.isdisjoint(_names(event.before))]
+    unchecked = [event for event in events if event.evidence == "inferred"]
+    return [event for event in touching if event.evidence == "inferred"] or touching or unchecked
 
 
 def report(number: int, culprit: Culprit, difference: Difference, result: Verification) -> None:

@@ -15,7 +15,7 @@ from covan_jax.verification.evaluation import (
     See,
     sample,
 )
-from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
+from covan_jax.verification.reference import Difference, Observation, Observed, Reference
 from hlo.semantics import Value
 
 SCAN_BUDGET = 250_000  # instructions evaluated, for looking at every stage: about 15 s
@@ -26,7 +26,7 @@ class Stages:
 
     def __init__(self, dump: hlo.Dump, record: Record, progress: Progress | None) -> None:
         self.dump, self.record, self._progress = dump, record, progress
-        self.changed = [n for n, it in enumerate(record.tables.stages) if n and it.changed]
+        self.changed = [n for n, stage in enumerate(record.tables.stages) if n and stage.changed]
         self.last = len(dump.stages) - 1
         self._parser = hlo.Parser()
         self.first = self.module(0)
@@ -46,12 +46,17 @@ class Stages:
     @property
     def suspects(self) -> list[int]:
         """Those with a step that the relation could not check, and the last."""
-        unchecked = {it.stage for it in self.record.tables.events if it.evidence == "inferred"}
+        unchecked = {
+            event.stage for event in self.record.tables.events if event.evidence == "inferred"
+        }
         return [n for n in self.changed if n in unchecked or n == self.changed[-1]]
 
 
-class Baseline:
-    """The first stage on some inputs: its outputs by number, and samples by (id, execution)."""
+class Original:
+    """The first stage on some inputs: its outputs by number, and samples by (id, execution).
+
+    `outcomes` has an entry for each stage that has been compared with it, and for no other.
+    """
 
     def __init__(self, stages: Stages, inputs: Inputs, with_samples: bool) -> None:
         self.stages, self.inputs, self._with_samples = stages, inputs, with_samples
@@ -60,11 +65,13 @@ class Baseline:
         self.outcomes: dict[int, Difference | str | None] = {}  # by stage; text says why not known
 
     def _evaluate(self, trial: int | None) -> Observed:
-        samples: dict[Hashable, Tensor] = {}
+        samples: dict[Hashable, Observation] = {}
 
-        def see(name: str, it: hlo.Instruction, _: Sequence[Value], x: Value, run: int) -> None:
+        def see(
+            name: str, instruction: hlo.Instruction, _: Sequence[Value], x: Value, run: int
+        ) -> None:
             if run < SAMPLED_EXECUTIONS and isinstance(x, np.ndarray) and x.size:
-                samples[name, run] = Tensor(sample(x), it.shape.dtype)
+                samples[name, run] = Observation(sample(x), instruction.shape.dtype)
 
         watching = see if self._with_samples else None
         evaluation = Evaluation(self.stages.first, self.inputs, trial, watching)
@@ -90,8 +97,8 @@ class Baseline:
             self.outcomes[number] = self.obstacle(evaluation)
         return evaluation
 
-    def fits(self, output: Hashable, found: np.ndarray) -> bool:
-        return bool(found.shape == self.first.outputs[output].values.shape)
+    def fits(self, output: Hashable, actual: np.ndarray) -> bool:
+        return bool(actual.shape == self.first.outputs[output].values.shape)
 
     def obstacle(self, evaluation: Evaluation) -> str:
         if self.stages.record.tables.program.devices > 1:

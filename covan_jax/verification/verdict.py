@@ -49,13 +49,24 @@ class Tally:
 
 @dataclass
 class Verification(Displayed):
+    """What `verify` found, and how much it looked at. It prints as a report.
+
+    Attributes:
+        record: The program.
+        invented_inputs: Whether they were pseudo-random, as for a dump.
+        findings: Always in the order of the pipeline, the earliest first.
+        tallies: By what was compared.
+        resolution: The median tolerance of an output, relative to its size.
+    """
+
     record: Record
     invented_inputs: bool
-    findings: list[Finding] = field(default_factory=list)  # the earliest in the pipeline first
+    findings: list[Finding] = field(default_factory=list)
     tallies: dict[str, Tally] = field(default_factory=dict)
-    resolution: float | None = None  # the median tolerance of an output, relative to its size
+    resolution: float | None = None
 
     def tally(self, name: str) -> Tally:
+        """The tally of one sort of thing, which starts empty."""
         return self.tallies.setdefault(name, Tally())
 
     def add(
@@ -88,20 +99,25 @@ class Verification(Displayed):
 
     @property
     def first_difference(self) -> str | None:
+        """ "stablehlo", "hlo" or "runtime"; None if the numbers were kept."""
         return _LEVELS[self.findings[0].kind] if self.findings else None
 
     @property
     def verdict(self) -> Literal["same", "mismatch"]:
+        """ "same" speaks only for what was evaluated."""
         return "mismatch" if self.first_difference else "same"
 
     @property
     def unevaluated(self) -> int:
+        """How many comparisons could not be made."""
         return sum(tally.unevaluated.total() for tally in self.tallies.values())
 
     def lines(self, finding: Finding) -> list[Line]:
+        """The user's lines of a finding's equations, in their order."""
         return list(dict.fromkeys(filter(None, map(self.record.line_of, finding.equations))))
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data, which is what `--json` writes."""
         return {
             "verdict": self.verdict,
             "first_difference": self.first_difference,
@@ -141,12 +157,12 @@ class Verification(Displayed):
         rows = [
             (
                 name,
-                f"{it.agreed:,}",
-                f"{it.differed:,}",
-                f"{it.unevaluated.total():,}",
-                _reasons(it),
+                f"{tally.agreed:,}",
+                f"{tally.differed:,}",
+                f"{tally.unevaluated.total():,}",
+                _reasons(tally),
             )
-            for name, it in self.tallies.items()
+            for name, tally in self.tallies.items()
         ]
         columns = ["compared", ">agree", ">differ", ">not evaluated", "because"]
         parts += [text(""), table(columns, rows)]

@@ -66,7 +66,9 @@ def _scan(site: Site, *operands: Array) -> Value:
     shapes = site.shape.elements if site.shape.is_tuple else [site.shape]
     outputs = [np.empty(s.dims, working_dtype(s.dtype)) for s in shapes[: len(shapes) - count]]
     steps = range((inputs or outputs)[0].shape[axis])
-    for step in reversed(steps) if site.flag("is_reverse") else steps:
+    if site.flag("is_reverse"):
+        steps = steps[::-1]
+    for step in steps:
         at: Any = (*[slice(None)] * axis, step, ...)
         results = as_list(site.called[0].run([x[at] for x in inputs] + carries))
         for output, result in zip(outputs, results):

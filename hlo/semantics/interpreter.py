@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from hlo import attributes
+from hlo import attributes, opcodes
 from hlo.ir import Computation, Instruction, Module
 from hlo.semantics import (
     bitcasts,
@@ -37,15 +37,14 @@ from hlo.shapes import Shape
 from hlo.walking import split_operand
 
 # On scalars these do nothing.
-_RESHAPES = frozenset({"bitcast", "broadcast", "copy", "reshape", "transpose"})
-_WRAPPERS = frozenset({"call", "fusion"})
+_RESHAPES = opcodes.REARRANGING - {"convert"}
 # These work on arrays when they were written for scalars.
-_ANY_SHAPE = elementwise.ELEMENTWISE | {"bitcast-convert", "constant", "get-tuple-element", "tuple"}
+_ANY_SHAPE = elementwise.ELEMENTWISE | opcodes.TUPLES | {"bitcast-convert", "constant"}
 # What NumPy raises when an instruction's shapes and attributes disagree.
 _MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 Compute: TypeAlias = Callable[[Sequence[Value]], Value]
-Step: TypeAlias = Callable[["Bound", Sequence[Value], Compute], Value]
+Interceptor: TypeAlias = Callable[["Bound", Sequence[Value], Compute], Value]
 """Stands between each instruction and its meaning: `step(bound, operands, compute)`."""
 
 
@@ -112,7 +111,7 @@ class Bound:
         instruction: Instruction,
         operand_shapes: Sequence[Shape],
         module: Computations,
-        step: Step | None = None,
+        step: Interceptor | None = None,
     ) -> None:
         self.instruction, self.operand_shapes = instruction, tuple(operand_shapes)
         self._step = step
@@ -130,11 +129,19 @@ class Bound:
 
     @cached_property
     def _rule(self) -> Rule:
-        it = self.instruction
+        instruction = self.instruction
         try:
-            return _rule(Site(it, it.opcode, it.shape, self.operand_shapes, self._called))
+            return _rule(
+                Site(
+                    instruction,
+                    instruction.opcode,
+                    instruction.shape,
+                    self.operand_shapes,
+                    self._called,
+                )
+            )
         except _MISFITS as error:
-            raise Unsupported(f"{it} is malformed: {error!r}") from error
+            raise Unsupported(f"{instruction} is malformed: {error!r}") from error
 
     @property
     def reads(self) -> tuple[int, ...] | None:
@@ -178,7 +185,7 @@ class Bound:
     def _lifted(self, operands: Sequence[Any]) -> Any:
         """The result of an instruction on scalars, for arrays in their place."""
         opcode = self.instruction.opcode
-        if opcode in _WRAPPERS:
+        if opcode in opcodes.CALLS:
             return self._called[0].lifted(operands)
         if opcode not in _RESHAPES:
             return self._watched(operands, None)
@@ -188,14 +195,14 @@ class Bound:
 
     @property
     def _liftable(self) -> bool:
-        it = self.instruction
-        if any(leaf.dims for leaf in it.shape.leaves()):
+        instruction = self.instruction
+        if any(leaf.dims for leaf in instruction.shape.leaves()):
             return False
-        if it.opcode in _WRAPPERS:
+        if instruction.opcode in opcodes.CALLS:
             return self._called[0].liftable
-        if it.opcode in _RESHAPES:
-            return bit_width(it.shape.dtype) == bit_width(self.operand_shapes[0].dtype)
-        return it.opcode in _ANY_SHAPE
+        if instruction.opcode in _RESHAPES:
+            return bit_width(instruction.shape.dtype) == bit_width(self.operand_shapes[0].dtype)
+        return instruction.opcode in _ANY_SHAPE
 
 
 def _operand(table: dict[str, Any], name: str) -> Any:
@@ -213,7 +220,7 @@ class Program:
     """A computation, ready to run."""
 
     def __init__(
-        self, computation: Computation, module: Computations, step: Step | None = None
+        self, computation: Computation, module: Computations, step: Interceptor | None = None
     ) -> None:
         self.computation, self.module, self.step = computation, module, step
 
@@ -225,13 +232,13 @@ class Program:
     def steps(self) -> list[tuple[Bound, list[str]]]:
         """Each instruction, with the values that are not needed after it."""
         instructions = self.computation.instructions
-        shapes = {it.name: it.shape for it in instructions}
+        shapes = {instruction.name: instruction.shape for instruction in instructions}
         steps: list[tuple[Bound, list[str]]] = []
         needed = {self.computation.root.name}
-        for it in reversed(instructions):
-            used = {it.name, *(split_operand(name)[0] for name in it.operands)}
-            operands = [_operand(shapes, name) for name in it.operands]
-            bound = Bound(it, operands, self.module, self.step)
+        for instruction in reversed(instructions):
+            used = {instruction.name, *(split_operand(name)[0] for name in instruction.operands)}
+            operands = [_operand(shapes, name) for name in instruction.operands]
+            bound = Bound(instruction, operands, self.module, self.step)
             steps.append((bound, list(used - needed)))
             needed |= used
         return steps[::-1]
@@ -241,7 +248,7 @@ class Program:
         return all(b._liftable for b, _ in self.steps if b.instruction.opcode != "parameter")
 
     def _parameters(self, arguments: Sequence[Value]) -> dict[str, Value]:
-        names = [it.name for it in self.computation.parameters]
+        names = [instruction.name for instruction in self.computation.parameters]
         if len(names) != len(arguments):
             raise Unsupported(
                 f"{self.computation.name} takes {len(names)} arguments, not {len(arguments)}"
@@ -251,12 +258,12 @@ class Program:
     def run(self, arguments: Sequence[Value], watch: Watch | None = None) -> Any:
         values = self._parameters(arguments)
         for bound, dead in self.steps:
-            it = bound.instruction
-            operands = [_operand(values, name) for name in it.operands]
-            if it.opcode != "parameter":
-                values[it.name] = bound._stepped(operands, watch)
+            instruction = bound.instruction
+            operands = [_operand(values, name) for name in instruction.operands]
+            if instruction.opcode != "parameter":
+                values[instruction.name] = bound._stepped(operands, watch)
             if watch is not None:
-                watch(it.name, it, operands, values[it.name])
+                watch(instruction.name, instruction, operands, values[instruction.name])
             for name in dead:
                 del values[name]
         return values[self.computation.root.name]
@@ -264,8 +271,10 @@ class Program:
     def lifted(self, arguments: Sequence[Value]) -> Any:
         values = self._parameters(arguments)
         for bound, _ in self.steps:
-            if (it := bound.instruction).opcode != "parameter":
-                values[it.name] = bound._lifted([_operand(values, name) for name in it.operands])
+            if (instruction := bound.instruction).opcode != "parameter":
+                values[instruction.name] = bound._lifted(
+                    [_operand(values, name) for name in instruction.operands]
+                )
         return values[self.computation.root.name]
 
     def map(self, arguments: Sequence[Array]) -> Any:
@@ -286,27 +295,37 @@ def _meaning(
     computation: Computation, module: Computations | None, arguments: Sequence[Any]
 ) -> Any:
     """The root as an argument, as (opcode, {argument, argument}), or None if it is neither."""
-    meanings = dict(zip((it.name for it in computation.parameters), arguments))
-    types = {it.name: it.shape.dtype for it in computation.instructions}
-    for it in computation.instructions:
-        operands = [meanings.get(name) for name in it.operands]
+    meanings = dict(zip((instruction.name for instruction in computation.parameters), arguments))
+    types = {instruction.name: instruction.shape.dtype for instruction in computation.instructions}
+    for instruction in computation.instructions:
+        operands = [meanings.get(name) for name in instruction.operands]
         if not operands or None in operands:
             continue
-        if it.opcode in reductions.UFUNCS:
-            meanings[it.name] = it.opcode, frozenset(operands)
-        elif it.opcode in ("convert", "copy") and keeps_value(
-            types[it.operands[0]], it.shape.dtype
+        if instruction.opcode in reductions.UFUNCS:
+            meanings[instruction.name] = instruction.opcode, frozenset(operands)
+        elif instruction.opcode in ("convert", "copy") and keeps_value(
+            types[instruction.operands[0]], instruction.shape.dtype
         ):
-            meanings[it.name] = operands[0]
-        elif it.opcode in _WRAPPERS and module is not None:
-            meanings[it.name] = _meaning(module[it.called[0]], module, operands)
+            meanings[instruction.name] = operands[0]
+        elif instruction.opcode in opcodes.CALLS and module is not None:
+            meanings[instruction.name] = _meaning(module[instruction.called[0]], module, operands)
     return meanings.get(computation.root.name)
 
 
 def combiner(computation: Computation, module: Computations | None = None) -> str | None:
-    """The opcode, such as "add", if the computation just applies it to its two parameters.
+    """Recognise a reducer that just applies one opcode to its two parameters.
 
-    Float converts and copies do not count. Nor does a fusion, given the module that holds its body.
+    Args:
+        computation: The reducer. Float converts and copies in it do not count.
+        module: That which holds it. If it is given, a fusion is seen through.
+
+    Returns:
+        The opcode, or None.
+
+    Example:
+        >>> text = "f { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(b, a) }"
+        >>> combiner(hlo.parse(text).entry)
+        'add'
     """
     if len(computation.parameters) != 2:
         return None
@@ -323,13 +342,33 @@ def _held(argument: Any, shape: Shape) -> Value:
 
 
 def run(
-    module: Module, arguments: Sequence[Any], watch: Watch | None = None, step: Step | None = None
+    module: Module,
+    arguments: Sequence[Any],
+    watch: Watch | None = None,
+    step: Interceptor | None = None,
 ) -> Value:
-    """Run the entry. `watch(id, instruction, operands, value)` is called after each instruction."""
+    """Evaluate a module in NumPy.
+
+    Args:
+        module: Its entry is run.
+        arguments: An array, or a tuple of them, for each parameter.
+        watch: `watch(id, instruction, operands, value)` is called after each instruction.
+        step: Stands between each instruction and its meaning, as `Rounding` does.
+
+    Returns:
+        The value of the root, with floats in float64.
+
+    Raises:
+        Unsupported: An instruction's value cannot be told from its text and its operands.
+
+    Example:
+        >>> run(module, [np.array([1, 2])])
+        (array([1., 2.]), array([-1., -2.]))
+    """
     parameters = module.entry.parameters
     if len(parameters) != len(arguments):
         raise Unsupported(f"{module.name} takes {len(parameters)} arguments, not {len(arguments)}")
     with np.errstate(all="ignore"):
-        held = [_held(x, it.shape) for x, it in zip(arguments, parameters)]
+        held = [_held(x, instruction.shape) for x, instruction in zip(arguments, parameters)]
         result: Value = Program(module.entry, module, step).run(held, watch)
     return result

@@ -181,7 +181,19 @@ def _body(call: Operation, operand_shapes: tuple[Shape, ...]) -> Module | None:
 
 
 def library_body(instruction: Instruction, operand_shapes: Sequence[Shape]) -> Module | None:
-    """A module that computes what a custom call does, or None if its meaning is not known."""
+    """What a call of a library computes.
+
+    Args:
+        instruction: A `custom-call`.
+        operand_shapes: Those of its operands.
+
+    Returns:
+        A module that computes the same from the same operands; None if the meaning is not known.
+
+    Example:
+        >>> library_body(module.entry.root, []) is None
+        True
+    """
     if instruction.opcode != "custom-call":
         return None
     return _body(instruction.operation, tuple(operand_shapes))

@@ -47,7 +47,8 @@ def _triangular_solve(site: Site, a: Array, b: Array) -> Array:
         a, lower = a.swapaxes(-1, -2), not lower
     x = (b if left else b.swapaxes(-1, -2)).copy()
     size = a.shape[-1]
-    for i in range(size) if lower else reversed(range(size)):
+    rows = range(size) if lower else reversed(range(size))
+    for i in rows:
         row, solved = slice(i, i + 1), slice(0, i) if lower else slice(i + 1, size)
         x[..., row, :] -= a[..., row, solved] @ x[..., solved, :]
         if not site.flag("unit_diagonal"):

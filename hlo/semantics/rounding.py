@@ -46,25 +46,29 @@ class Rounding:
         self._own_range, self._product_epsilon = own_range, product_epsilon
 
     def __call__(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
-        it = bound.instruction
-        if self._sign < 0 and it.attributes.get("direction") in ("EQ", "NE"):
+        instruction = bound.instruction
+        if self._sign < 0 and instruction.attributes.get("direction") in ("EQ", "NE"):
             operands = _tied(operands, bound.operand_shapes[0].dtype)
-        if it.opcode not in _INEXACT or (it.opcode in _REDUCTIONS and _only_selects(bound)):
+        if instruction.opcode not in _INEXACT or (
+            instruction.opcode in _REDUCTIONS and _only_selects(bound)
+        ):
             return compute(operands)
         if self._random is None:
-            return self._rounded(compute(operands), it.shape, None)
-        own = _coarsest(it.shape)
+            return self._rounded(compute(operands), instruction.shape, None)
+        own = _coarsest(instruction.shape)
         error = own
-        if it.opcode in _PRODUCTS | _REDUCTIONS:
+        if instruction.opcode in _PRODUCTS | _REDUCTIONS:
             summed = _summing_error(bound, own)
-            cut = self._product_epsilon if it.opcode in _PRODUCTS else 0
+            cut = self._product_epsilon if instruction.opcode in _PRODUCTS else 0
             operands = [self._moved(x, summed + cut) for x in operands]
             error += summed
-        elif it.opcode == "convert" and not 0 < epsilon(bound.operand_shapes[0].dtype) < own:
+        elif (
+            instruction.opcode == "convert" and not 0 < epsilon(bound.operand_shapes[0].dtype) < own
+        ):
             error = 0
-        elif it.opcode not in _CORRECTLY_ROUNDED:
+        elif instruction.opcode not in _CORRECTLY_ROUNDED:
             error += _LIBRARY_ERROR * min(own, epsilon("f32"))
-        return self._rounded(compute(operands), it.shape, error)
+        return self._rounded(compute(operands), instruction.shape, error)
 
     def _rounded(self, value: Value, shape: Shape, error: float | None) -> Value:
         if isinstance(value, tuple):
@@ -111,9 +115,9 @@ def _only_selects(bound: Bound) -> bool:
     """Such as a maximum or an argmax, or a scatter that overwrites."""
     called = bound.computations.values()
     return all(
-        it.opcode not in _INEXACT - {"and", "convert", "or"}
+        instruction.opcode not in _INEXACT - {"and", "convert", "or"}
         for c in called
-        for it in c.instructions
+        for instruction in c.instructions
     )
 
 
@@ -123,7 +127,9 @@ def _summing_error(bound: Bound, own: float) -> float:
         accumulator = min(own, epsilon("f32"))
     else:
         called = bound.computations.values()
-        accumulator = max(_coarsest(it.shape) for c in called for it in c.instructions)
+        accumulator = max(
+            _coarsest(instruction.shape) for c in called for instruction in c.instructions
+        )
     lengths = (length for shape in bound.operand_shapes for length in shape.dims)
     terms = bound.reads[0] if bound.reads else max(lengths, default=1)
     return accumulator * sqrt(terms) / 4

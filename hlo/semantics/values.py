@@ -54,7 +54,18 @@ def keeps_value(source: str, target: str) -> bool:
 
 @cache
 def working_dtype(dtype: str) -> np.dtype[Any]:
-    """The NumPy type in which values of an HLO type are held."""
+    """How values of a type are held for evaluation.
+
+    Args:
+        dtype: An HLO type, such as "bf16".
+
+    Returns:
+        float64 for floats, complex128 for complex numbers, and otherwise the type itself.
+
+    Example:
+        >>> working_dtype("bf16")
+        dtype('float64')
+    """
     storage = storage_dtype(dtype)
     if is_float(dtype):
         return np.dtype(np.float64)
@@ -62,7 +73,18 @@ def working_dtype(dtype: str) -> np.dtype[Any]:
 
 
 def limits(dtype: str) -> Any:
-    """The `iinfo` or `finfo` of a numeric type."""
+    """The range of a numeric type.
+
+    Args:
+        dtype: An HLO type, such as "bf16".
+
+    Returns:
+        Its `iinfo` or `finfo`.
+
+    Example:
+        >>> limits("s8").max
+        127
+    """
     storage = storage_dtype(dtype)
     library = np if storage.type.__module__ == "numpy" else _narrow_types()
     return (library.iinfo if is_integer(dtype) else library.finfo)(storage)
@@ -70,7 +92,18 @@ def limits(dtype: str) -> Any:
 
 @cache
 def epsilon(dtype: str) -> float:
-    """The gap between 1 and the next number of the type; 0 for exact types."""
+    """How finely a type rounds.
+
+    Args:
+        dtype: An HLO type, such as "bf16".
+
+    Returns:
+        The gap between 1 and the next number of the type; 0 for exact types.
+
+    Example:
+        >>> epsilon("bf16")
+        0.0078125
+    """
     if working_dtype(dtype).kind not in "fc":
         return 0.0
     return float(limits(dtype).eps)
@@ -88,6 +121,20 @@ def hold(x: Any, dtype: str) -> Array:
 
 
 def convert(x: Array, dtype: str) -> Array:
+    """What HLO's `convert` does.
+
+    Args:
+        x: An array, as held for evaluation.
+        dtype: An HLO type, such as "bf16".
+
+    Returns:
+        The converted array. Floats saturate to integers, and are rounded only for types of 8 bits
+        or less.
+
+    Example:
+        >>> convert(np.array([1.9, 300.0]), "s8").tolist()
+        [1, 127]
+    """
     if x.dtype.kind == "V":  # Integers of less than a byte.
         x = x.astype(np.int8)
     if dtype == "pred":
@@ -122,7 +169,22 @@ _PUNCTUATION = str.maketrans("{}(),", "     ")
 
 
 def constant(operation: Operation) -> Array:
-    """The literal of a constant, rounded through its own type."""
+    """Read the literal of a constant.
+
+    Args:
+        operation: That of a `constant` instruction.
+
+    Returns:
+        Its array, rounded through its own type.
+
+    Raises:
+        Unsupported: The dump left the literal out, or it does not fit its shape.
+
+    Example:
+        >>> root = hlo.parse("e { ROOT c = s32[2] constant({3, 4}) }").entry.root
+        >>> constant(root.operation).tolist()
+        [3, 4]
+    """
     shape, text = operation.shape, operation.literal
     if shape.is_tuple:
         raise Unsupported("a constant that is a tuple cannot be evaluated")

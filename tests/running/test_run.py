@@ -13,9 +13,9 @@ import pytest
 
 import covan_jax as covan
 from covan_jax.cli import main
-from covan_jax.running.folder import Shelf
+from covan_jax.running.folder import RecordFolder
 from covan_jax.running.notes import NOTE, Note
-from covan_jax.running.outcome import Outcome
+from covan_jax.running.outcome import RunResult
 
 COVAN_RUN = [sys.executable, "-m", "covan_jax", "run", "--json", "run.json"]
 LOG_LINE = re.compile(r"^[IW]\d{4} .*\n|^WARNING: All log .*\n", re.MULTILINE)
@@ -231,8 +231,8 @@ def test_ctrl_c_while_reading_keeps_what_is_done(tmp_path, monkeypatch):
         (tmp_path / f"{number}/{NOTE}").write_text(json.dumps(vars(Note(name, "", False, None))))
     analyses = Mock(side_effect=[covan.trace(lambda x: x + 1, 1.0), KeyboardInterrupt])
     monkeypatch.setattr("covan_jax.running.outcome.follow", analyses)
-    outcome = Outcome("script.py", 0)
-    outcome.collect(tmp_path, Shelf(tmp_path / "records"), None)
+    outcome = RunResult("script.py", 0)
+    outcome.collect(tmp_path, RecordFolder(tmp_path / "records"), None)
     assert [Path(it.record).name for it in outcome.saved] == ["first.covan"]
     assert [it.problem for it in outcome.missing] == ["interrupted"] * 2
 
@@ -243,11 +243,11 @@ def test_only_its_own_records_are_replaced(tmp_path):
     record.save(tmp_path / "step.2.covan")
     (tmp_path / "step.3.covan").symlink_to("elsewhere")
     for _ in range(2):
-        shelf = Shelf(tmp_path)
-        saved = [shelf.save(name, record).name for name in ("step", "step", "../<a b>")]
+        records = RecordFolder(tmp_path)
+        saved = [records.save(name, record).name for name in ("step", "step", "../<a b>")]
         assert saved == ["step.4.covan", "step.5.covan", "a_b.covan"]
     (tmp_path / "step.4.covan").write_text("edited")
-    assert Shelf(tmp_path).save("step", record).name == "step.5.covan"
+    assert RecordFolder(tmp_path).save("step", record).name == "step.5.covan"
     assert (tmp_path / "step.covan").read_text() == "notes"
     assert not (tmp_path / "elsewhere").exists()
 

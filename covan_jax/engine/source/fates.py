@@ -197,8 +197,10 @@ class _Fates:
             return False
         body = self._rows[loop].returned[-1]
         results = {(loop, position) for position, value in enumerate(body) if value == chain[-1]}
-        read = {it for index in self._made for it in self._rows[index].operands}
-        used = {it for row in self._rows for it in row.operands} | set(self._capture.outputs)
+        read = {operand for index in self._made for operand in self._rows[index].operands}
+        used = {operand for row in self._rows for operand in row.operands} | set(
+            self._capture.outputs
+        )
         return bool(results) and start not in read and used.isdisjoint(results)
 
     def _before(self, tensor: Tensor) -> Iterable[Value]:
@@ -208,7 +210,11 @@ class _Fates:
         if position < 0:
             return [row.operands[~position]]
         if row.primitive in _LOOPS and tensor[0] not in self._alive:  # it never ran
-            return [it for it in row.operands if it and self._type(it) == self._type(tensor)]
+            return [
+                operand
+                for operand in row.operands
+                if operand and self._type(operand) == self._type(tensor)
+            ]
         if row.returned:
             return [body[position] for body in row.returned if position < len(body)]
         return row.operands
@@ -266,7 +272,11 @@ class _Fates:
         consumed = {value[0] for row in self._rows for value in row.operands if value}
         consumed.update(v[0] for row in self._rows for body in row.returned for v in body if v)
         written = {
-            it[0] for row in self._rows if row.primitive in _WRITES for it in row.operands[1:] if it
+            operand[0]
+            for row in self._rows
+            if row.primitive in _WRITES
+            for operand in row.operands[1:]
+            if operand
         }
         has_children = {row.parent for row in self._rows}
         needed: set[int] = set()

@@ -42,12 +42,12 @@ def _read_python(file: Path) -> str:
 def read_equations(module: hlo.Module, frames: FrameTable) -> tuple[list[Equation], dict[str, int]]:
     """The equations, and by the id of an instruction the number of its own."""
     entry = hlo.unfold(module)
-    reader = _Reader(module, frames)
+    reader = _EquationReader(module, frames)
     reader.read(entry, None, None)
     return reader.equations, labels_by_id(entry, reader.labels)
 
 
-class _Reader:
+class _EquationReader:
     """Reads operands before their users, so an equation's inputs are labelled before it is."""
 
     def __init__(self, module: hlo.Module, frames: FrameTable) -> None:

@@ -5,7 +5,7 @@ from itertools import chain
 
 import msgspec
 
-from covan_jax.profiling.exports.samples import Place, Samples, samples_of
+from covan_jax.profiling.exports.samples import FlameFrame, Samples, samples_of
 from covan_jax.profiling.peak.result import Memory
 from covan_jax.profiling.timing.result import Profile
 from covan_jax.profiling.traces.schema import message_classes
@@ -25,35 +25,57 @@ PPROF = message_classes(
 )
 
 
-def _places(samples: Samples, first: int) -> dict[Place, int]:
-    return {it: n for n, it in enumerate(dict.fromkeys(chain(*samples.weights)), first)}
+def _frame_numbers(samples: Samples, first: int) -> dict[FlameFrame, int]:
+    return {frame: n for n, frame in enumerate(dict.fromkeys(chain(*samples.weights)), first)}
 
 
 def pprof(result: Profile | Memory) -> bytes:
+    """Time or bytes by Python stack, in pprof's format.
+
+    Args:
+        result: A profile or a memory peak.
+
+    Returns:
+        The content of a `.pb.gz` file.
+
+    Example:
+        >>> _ = Path("time.pb.gz").write_bytes(pprof(profile))
+    """
     samples = samples_of(result)
-    profile, places, strings = PPROF["Profile"](), _places(samples, 1), {"": 0}
+    profile, numbers, strings = PPROF["Profile"](), _frame_numbers(samples, 1), {"": 0}
 
     def string(text: str) -> int:
         return strings.setdefault(text, len(strings))
 
     profile.sample_type.add(type=string(samples.kind), unit=string(samples.unit))
-    for place, number in places.items():
-        profile.function.add(id=number, name=string(place.name), filename=string(place.file))
-        profile.location.add(id=number).line.add(function_id=number, line=place.line)
+    for frame, number in numbers.items():
+        profile.function.add(id=number, name=string(frame.name), filename=string(frame.file))
+        profile.location.add(id=number).line.add(function_id=number, line=frame.line)
     for stack, weight in samples.weights.items():
         profile.sample.add(
-            location_id=[places[it] for it in reversed(stack)], value=[round(weight)]
+            location_id=[numbers[frame] for frame in reversed(stack)], value=[round(weight)]
         )
     profile.string_table.extend(strings)
     return gzip.compress(profile.SerializeToString(), mtime=0)
 
 
 def speedscope(result: Profile | Memory) -> bytes:
+    """Time or bytes by Python stack, in speedscope's format.
+
+    Args:
+        result: A profile or a memory peak.
+
+    Returns:
+        The content of a JSON file.
+
+    Example:
+        >>> _ = Path("peak.json").write_bytes(speedscope(covan.memory(record)))
+    """
     samples = samples_of(result)
-    places = _places(samples, 0)
+    numbers = _frame_numbers(samples, 0)
     frames = [
         {"name": f"{name} ({file}:{line})", "file": file, "line": line} if file else {"name": name}
-        for name, file, line in places
+        for name, file, line in numbers
     ]
     profile = {
         "type": "sampled",
@@ -61,7 +83,7 @@ def speedscope(result: Profile | Memory) -> bytes:
         "unit": samples.unit,
         "startValue": 0,
         "endValue": sum(samples.weights.values()),
-        "samples": [[places[place] for place in stack] for stack in samples.weights],
+        "samples": [[numbers[frame] for frame in stack] for stack in samples.weights],
         "weights": list(samples.weights.values()),
     }
     schema = "https://www.speedscope.app/file-format-schema.json"

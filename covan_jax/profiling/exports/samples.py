@@ -9,13 +9,13 @@ from covan_jax.profiling.timing.result import Profile
 from covan_jax.record.record import Site
 
 
-class Place(NamedTuple):
+class FlameFrame(NamedTuple):
     name: str
     file: str = ""
     line: int = 0
 
 
-Stack = tuple[Place, ...]  # outermost first
+Stack = tuple[FlameFrame, ...]  # outermost first
 
 
 class Samples(NamedTuple):
@@ -28,20 +28,28 @@ def samples_of(result: Profile | Memory) -> Samples:
     weights: defaultdict[Stack, float] = defaultdict(float)
     if isinstance(result, Memory):
         for buffer in result.buffers:
-            weights[*stack(buffer.site), Place(f"{buffer.reason} {buffer.shape}")] += buffer.bytes
+            weights[*stack(buffer.site), FlameFrame(f"{buffer.reason} {buffer.shape}")] += (
+                buffer.bytes
+            )
         if result.gap_bytes:
-            weights[Place(UNATTRIBUTED), Place("gaps")] = result.gap_bytes
+            weights[FlameFrame(UNATTRIBUTED), FlameFrame("gaps")] = result.gap_bytes
         return Samples("space", "bytes", weights)
     for kernel in result.kernels:
         for site, fraction, overhead, _ in kernel.shares:
             marks: list[str] = [site.direction] if site and site.direction != "forward" else []
-            marks += ["overhead"] * overhead
-            leaf = (site.primitive if site else kernel.name) + "".join(f" [{it}]" for it in marks)
-            weights[*stack(site), Place(leaf)] += 1e9 * kernel.seconds * fraction
+            if overhead:
+                marks.append("overhead")
+            leaf = (site.primitive if site else kernel.name) + "".join(
+                f" [{mark}]" for mark in marks
+            )
+            weights[*stack(site), FlameFrame(leaf)] += 1e9 * kernel.seconds * fraction
     return Samples("estimated time" if result.estimate_for else "time", "nanoseconds", weights)
 
 
 def stack(site: Site | None) -> Stack:
     if site is None:
-        return (Place(UNATTRIBUTED),)
-    return tuple(Place(it.function or it.file, it.file, it.line) for it in reversed(site.stack))
+        return (FlameFrame(UNATTRIBUTED),)
+    return tuple(
+        FlameFrame(frame.function or frame.file, frame.file, frame.line)
+        for frame in reversed(site.stack)
+    )

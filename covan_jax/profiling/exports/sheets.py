@@ -12,16 +12,43 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def time_csv(profile: Profile, tables: Sequence[str]) -> bytes:
+    """Every row of some tables of a profile.
+
+    Args:
+        profile: The profile.
+        tables: Their names, as for `Profile.table`.
+
+    Returns:
+        The content of a CSV file, whose first column names the table.
+
+    Example:
+        >>> time_csv(profile, ["line"]).split(b",")[:3]
+        [b'table', b'file', b'line']
+    """
     rows = []
     for by in tables:
-        rest = [Row(UNATTRIBUTED, None, profile.unattributed_seconds)] * (by != "kernel")
-        for row in profile.table(by) + rest:
+        table = profile.table(by)
+        if by != "kernel":
+            table.append(Row(UNATTRIBUTED, None, profile.unattributed_seconds))
+        for row in table:
             rows.append({"table": by} | row.to_dict() | {"estimate_for": profile.estimate_for})
     columns = ["table", *Row("", None).to_dict(), "estimate_for"]
     return _csv([column for column in columns if column != "kernels"], rows)
 
 
 def memory_csv(memory: Memory) -> bytes:
+    """A row for each buffer at the peak, and one for the gaps.
+
+    Args:
+        memory: The peak.
+
+    Returns:
+        The content of a CSV file.
+
+    Example:
+        >>> memory_csv(covan.memory(record)).split(b",")[:3]
+        [b'file', b'line', b'bytes']
+    """
     rows = [
         row | dict(zip(("first_step", "last_step"), row["lifetime"] or ()))
         for row in memory.to_dict()["buffers"]

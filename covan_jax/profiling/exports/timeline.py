@@ -11,7 +11,19 @@ from covan_jax.profiling.timing.result import Kernel, Profile, line_fractions
 
 
 def perfetto(profile: Profile) -> bytes:
-    """Slices on one row must nest, so those that overlap go on rows of their own."""
+    """The timeline, with each kernel's lines and Python stack.
+
+    Slices on one row must nest, so those that overlap go on rows of their own.
+
+    Args:
+        profile: The profile.
+
+    Returns:
+        The content of a JSON file in Chrome's trace format, which Perfetto opens.
+
+    Example:
+        >>> _ = Path("timeline.json").write_bytes(perfetto(profile))
+    """
     tracks, events, kernel_of = profile.timeline
     encoder, content = msgspec.json.Encoder(), bytearray(b'{"traceEvents":[')
     devices = {name: pid for pid, name in enumerate(profile.devices, 1)}
@@ -33,9 +45,9 @@ def perfetto(profile: Profile) -> bytes:
     label = " (estimate)" if profile.estimate_for else ""
     names = [
         encoder.encode(
-            {"ph": "M", "pid": pid, "name": "process_name", "args": {"name": it + label}}
+            {"ph": "M", "pid": pid, "name": "process_name", "args": {"name": device + label}}
         )
-        for it, pid in devices.items()
+        for device, pid in devices.items()
     ]
     return bytes(content + b",".join(names) + b"]}")
 
@@ -47,7 +59,7 @@ def _describe(kernel: Kernel) -> tuple[str, msgspec.Raw]:
         "kernel": kernel.name,
         "lines": ", ".join(f"{line} ({part:.0%})" for line, part in lines.items()),
         "stack": "\n".join(
-            f"{it.file}:{it.line} in {it.name}" for it in stack(main.site) if it.file
+            f"{frame.file}:{frame.line} in {frame.name}" for frame in stack(main.site) if frame.file
         ),
         "direction": main.site.direction if main.site else "",
         "overhead": all(share.overhead for share in kernel.shares),

@@ -20,6 +20,8 @@ _LONGEST_PATH = 32  # of reshapes and the like, from a slice to what computed it
 
 
 class LiveBuffer(NamedTuple):
+    """A buffer at one step of the schedule, with why it exists and the line that pays."""
+
     bytes: int
     shape: str
     reason: Reason
@@ -102,13 +104,17 @@ class Explainer:
             return self._directions(instruction.parent)
         parts = map(self.tables.instructions.__getitem__, self.record.beneath(number))
         working = (part for part in parts if part.role in ("compute", "move", "collective"))
-        return {self.tables.equations[it].direction for part in working for it in part.equations}
+        return {
+            self.tables.equations[equation].direction
+            for part in working
+            for equation in part.equations
+        }
 
     def _maker(self, number: int) -> Site | None:
         """Of the equations whose work an instruction does, the last makes its tensor."""
         equations = self.record.payers(number).equations
         inner = self._inner(equations) or self._stacked(number) or equations
-        made = [self.record.site(it) for it in sorted(inner, reverse=True)]
+        made = [self.record.site(equation) for equation in sorted(inner, reverse=True)]
         # A forward tensor that the backward pass only transposes is still the forward line's.
         return min(made, key=lambda site: site.direction != "forward", default=None)
 

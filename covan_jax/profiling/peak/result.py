@@ -18,6 +18,8 @@ from covan_jax.record.record import Record, Site
 
 
 class LineMemory(NamedTuple):
+    """What one line holds at the peak."""
+
     file: str
     line: int
     bytes: int
@@ -48,13 +50,14 @@ class Memory(Displayed):
             if buffer.site:
                 groups[buffer.site.line, buffer.site.source].append(buffer)
         rows = [
-            LineMemory(*line, sum(it.bytes for it in group), _by_reason(group), source)
+            LineMemory(*line, sum(buffer.bytes for buffer in group), _by_reason(group), source)
             for (line, source), group in groups.items()
         ]
         return sorted(rows, key=lambda row: -row.bytes)
 
     @property
     def unattributed_bytes(self) -> int:
+        """In buffers that no line is charged for, and in gaps."""
         return self.peak_bytes - sum(row.bytes for row in self.lines)
 
     @property
@@ -63,6 +66,7 @@ class Memory(Displayed):
         return self.peak_bytes - sum(buffer.bytes for buffer in self.buffers)
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data, which is what `--json` writes."""
         return {
             "name": self.name,
             "peak_bytes": self.peak_bytes,
@@ -79,6 +83,7 @@ class Memory(Displayed):
         }
 
     def view(self, top: int = TOP) -> RenderableType:
+        """The tables for a `rich` console, with at most `top` rows in each."""
         return Group(*self._parts(top))
 
     def __rich__(self) -> RenderableType:
@@ -99,11 +104,13 @@ class Memory(Displayed):
             yield terminal.text(f"At the peak ({where}): {_sizes(_by_reason(self.buffers))}.")
         yield from remarks((), self.warnings)
         yield terminal.heading("By line")
-        rows = [(it.bytes, f"{it.file}:{it.line}", it.reasons, it.source) for it in self.lines]
+        rows = [
+            (row.bytes, f"{row.file}:{row.line}", row.reasons, row.source) for row in self.lines
+        ]
         if hidden := rows[top:]:
             rest = sum(row[0] for row in hidden)
             rows[top:] = [(rest, f"({len(hidden):,} more)", {}, "")]
-        unplaced = _by_reason([it for it in self.buffers if not it.site])
+        unplaced = _by_reason([buffer for buffer in self.buffers if not buffer.site])
         rows.append(
             (self.unattributed_bytes, UNATTRIBUTED, unplaced | {"gaps": self.gap_bytes}, "")
         )
@@ -120,7 +127,22 @@ class Memory(Displayed):
 
 
 def memory(record: Record) -> Memory:
-    """The buffers alive at the peak, from XLA's buffer assignment. Nothing is run."""
+    """The buffers alive at a program's peak, from XLA's buffer assignment. Nothing is run.
+
+    Args:
+        record: The program, whose arguments may have been shapes alone.
+
+    Returns:
+        The peak on one device, by line and by buffer, with the copies and the collectives.
+
+    Raises:
+        CovanError: The dump has no buffer assignment.
+
+    Example:
+        >>> peak = covan.memory(record)
+        >>> sum(row.bytes for row in peak.lines) + peak.unattributed_bytes == peak.peak_bytes
+        True
+    """
     tables = record.tables
     if not record.allocated:
         raise CovanError(

@@ -12,9 +12,11 @@ def enclosing(events: Events) -> NDArray[np.bool_]:
     """Which events have another inside them on their own thread, as a loop has its body."""
     order = np.lexsort((-events.returned, events.start, events.track))
     track, start, end = events.track[order], events.start[order], events.returned[order]
-    found = np.zeros(len(order), bool)
-    found[order[:-1]] = (track[1:] == track[:-1]) & (start[1:] < end[:-1]) & (end[1:] <= end[:-1])
-    return found
+    encloses = np.zeros(len(order), bool)
+    encloses[order[:-1]] = (
+        (track[1:] == track[:-1]) & (start[1:] < end[:-1]) & (end[1:] <= end[:-1])
+    )
+    return encloses
 
 
 def shares(start: Column, end: Column, outer: NDArray[np.bool_]) -> NDArray[np.float64]:

@@ -59,32 +59,34 @@ def _products(count: float, operands: Shapes) -> Cost:
     return Cost(matrix_operations=2 * count * width / 4)
 
 
-def _dot(it: hlo.Instruction, operands: Shapes) -> Cost:
-    axes = hlo.ints(it.attributes.get("lhs_contracting_dims", "{}"))
-    return _products(it.shape.size * math.prod(operands[0].dims[axis] for axis in axes), operands)
+def _dot(instruction: hlo.Instruction, operands: Shapes) -> Cost:
+    axes = hlo.ints(instruction.attributes.get("lhs_contracting_dims", "{}"))
+    return _products(
+        instruction.shape.size * math.prod(operands[0].dims[axis] for axis in axes), operands
+    )
 
 
-def _convolution(it: hlo.Instruction, operands: Shapes) -> Cost:
-    kernel = it.attributes["dim_labels"].partition("_")[2]
+def _convolution(instruction: hlo.Instruction, operands: Shapes) -> Cost:
+    kernel = instruction.attributes["dim_labels"].partition("_")[2]
     per_result = operands[1].size / max(operands[1].dims[kernel.index("o")], 1)
-    return _products(it.shape.leaves()[0].size * per_result, operands)
+    return _products(instruction.shape.leaves()[0].size * per_result, operands)
 
 
-def _reduce_window(it: hlo.Instruction, operands: Shapes) -> Cost:
-    window = hlo.window(it.attributes.get("window", "{}"))
-    return Cost(it.shape.size * math.prod(dimension.size for dimension in window))
+def _reduce_window(instruction: hlo.Instruction, operands: Shapes) -> Cost:
+    window = hlo.window(instruction.attributes.get("window", "{}"))
+    return Cost(instruction.shape.size * math.prod(dimension.size for dimension in window))
 
 
-def _n_log_n(it: hlo.Instruction, operands: Shapes) -> Cost:
-    return Cost(4 * it.shape.size * math.log2(max((2, *operands[0].dims))))
+def _n_log_n(instruction: hlo.Instruction, operands: Shapes) -> Cost:
+    return Cost(4 * instruction.shape.size * math.log2(max((2, *operands[0].dims))))
 
 
-def _custom_call(it: hlo.Instruction, operands: Shapes) -> Cost:
-    if "dim_labels" in it.attributes:
-        return _convolution(it, operands)
-    body = library_body(it, operands)
+def _custom_call(instruction: hlo.Instruction, operands: Shapes) -> Cost:
+    if "dim_labels" in instruction.attributes:
+        return _convolution(instruction, operands)
+    body = library_body(instruction, operands)
     if body is None:
-        return Cost(it.shape.size)
+        return Cost(instruction.shape.size)
     shapes = {step.name: step.shape for step in body.entry.instructions}
     steps = (work(step, [shapes[o] for o in step.operands]) for step in body.entry.instructions)
     return total(list(steps))
@@ -94,11 +96,11 @@ _RULES: dict[str, Callable[[hlo.Instruction, Shapes], Cost]] = {
     "convolution": _convolution,
     "custom-call": _custom_call,
     "dot": _dot,
-    "dynamic-update-slice": lambda it, operands: Cost(operands[1].size),
+    "dynamic-update-slice": lambda _, operands: Cost(operands[1].size),
     "fft": _n_log_n,
-    "reduce": lambda it, operands: Cost(sum(shape.size for shape in operands)),
+    "reduce": lambda _, operands: Cost(sum(shape.size for shape in operands)),
     "reduce-window": _reduce_window,
-    "scatter": lambda it, operands: Cost(operands[-1].size),
+    "scatter": lambda _, operands: Cost(operands[-1].size),
     "sort": _n_log_n,
 }
 
@@ -133,26 +135,26 @@ class Costs:
         roots = {self.record.root(kernel, (result,)) for result in results}
         costs, read = {}, set()
         for number in members:
-            it, sources = self.record.parsed(number), self.instructions[number].operands
+            instruction, sources = self.record.parsed(number), self.instructions[number].operands
             operands = [self.record.parsed(operand).shape for operand in sources]
-            in_place = it.opcode in opcodes.IN_PLACE and len(operands) > 1
+            in_place = instruction.opcode in opcodes.IN_PLACE and len(operands) > 1
             moved = self.record.bytes_of(number) if number in roots else 0
             for position, (operand, shape) in enumerate(zip(sources, operands)):
                 source = self._in_memory(operand, kernel)
                 if source is None or source in read or (in_place and position == 0):
                     continue
-                if it.opcode in opcodes.PARTIAL_READS:
-                    moved += min(shape.bytes, it.shape.bytes)
+                if instruction.opcode in opcodes.PARTIAL_READS:
+                    moved += min(shape.bytes, instruction.shape.bytes)
                 else:
                     moved += shape.bytes
                     read.add(source)
-            costs[number] = work(it, operands)._replace(bytes=moved)
+            costs[number] = work(instruction, operands)._replace(bytes=moved)
         return costs
 
     def _in_memory(self, number: int, kernel: int) -> int | None:
         """The instruction outside the kernel that an operand is a view of, if any."""
-        while (it := self.instructions[number]).kernel == kernel:
-            if it.opcode not in opcodes.PLUMBING or not it.operands:
+        while (instruction := self.instructions[number]).kernel == kernel:
+            if instruction.opcode not in opcodes.PLUMBING or not instruction.operands:
                 return None
-            number = it.operands[0]
+            number = instruction.operands[0]
         return number

@@ -9,7 +9,7 @@ from covan_jax.profiling.movement import movements
 from covan_jax.profiling.timing import costs
 from covan_jax.profiling.timing.result import Kernel, Profile, Timeline
 from covan_jax.profiling.timing.splitting import Splitter
-from covan_jax.profiling.traces.events import Operation, Trace
+from covan_jax.profiling.traces.events import Trace, TracedOp
 from covan_jax.record.record import Record
 
 # Peak rates per second: dense TF32 operations, and bytes over NVLink in one direction.
@@ -18,7 +18,21 @@ _LAUNCH_SECONDS = 2e-6
 
 
 def estimate(record: Record) -> Profile:
-    """One step on one device of the record's target: each kernel at its roofline, in turn."""
+    """A profile of one step on a GPU that is not here: each kernel at its roofline, in turn.
+
+    Args:
+        record: A program that was compiled with a target, such as "h100".
+
+    Returns:
+        The profile of one device. Its `estimate_for` is the target.
+
+    Raises:
+        CovanError: The record has no target.
+
+    Example:
+        >>> estimate(covan.trace(step, x, target="h100")).estimate_for  # doctest: +SKIP
+        'h100'
+    """
     program = record.tables.program
     if program.target not in _MATRIX_AND_LINK:
         raise CovanError(f"{program.name} was not compiled with a target, such as h100")
@@ -39,7 +53,7 @@ def estimate(record: Record) -> Profile:
             program.name, instruction.id, (number,), seconds, seconds, runs, shares
         )
         start, now = now, min(now + round(seconds * 1e12), 2**62)
-        operation = trace.operation(Operation(None, instruction.id))
+        operation = trace.operation(TracedOp(None, instruction.id))
         trace.add(operation, trace.track(program.target, "estimate"), start, now)
     warnings = []
     if any(record.tables.instructions[number].executions is None for number in kernels):
@@ -49,7 +63,10 @@ def estimate(record: Record) -> Profile:
         list(kernels.values()),
         {program.target: sum(seconds_of.values())},
         {program.name: 1},
-        [it._replace(seconds=seconds_of.get(it.instruction)) for it in movements(splitter.record)],
+        [
+            movement._replace(seconds=seconds_of.get(movement.instruction))
+            for movement in movements(splitter.record)
+        ],
         [f"Each kernel takes 2 µs and its operations or its bytes at the {gpu.name}'s peak rate."],
         warnings,
         Timeline(list(trace.tracks), trace.events(), np.arange(len(kernels))),

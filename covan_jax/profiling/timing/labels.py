@@ -4,7 +4,7 @@ import re
 
 from covan_jax.capture.files import is_machinery, is_users, project_root
 from covan_jax.profiling.timing.splitting import Share
-from covan_jax.profiling.traces.events import Operation
+from covan_jax.profiling.traces.events import TracedOp
 from covan_jax.record.op_names import direction, parse_op_name
 from covan_jax.record.paths import Paths
 from covan_jax.record.record import Site
@@ -18,9 +18,13 @@ class Labels:
     def __init__(self) -> None:
         self._paths = Paths(project_root(None))
 
-    def share(self, operation: Operation) -> Share:
+    def share(self, operation: TracedOp) -> Share:
         """All of a fusion's time goes to its root, the only instruction that the event names."""
-        positions = [it for it in _POSITION.findall(operation.stack) if not is_machinery(it[0])]
+        positions = [
+            position
+            for position in _POSITION.findall(operation.stack)
+            if not is_machinery(position[0])
+        ]
         stack = tuple(
             Frame(self._paths.name(file), int(line), "", is_users(file), None)
             for file, line in positions

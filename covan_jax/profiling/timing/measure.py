@@ -17,55 +17,68 @@ from covan_jax.profiling.timing.costs import ACCELERATOR, CPU, Machine
 from covan_jax.profiling.timing.labels import Labels
 from covan_jax.profiling.timing.result import Kernel, Profile, Timeline
 from covan_jax.profiling.timing.splitting import Splitter
-from covan_jax.profiling.traces.events import Executable, Operation, Trace
+from covan_jax.profiling.traces.events import Executable, Trace, TracedOp
 from covan_jax.profiling.traces.files import read_trace
 from covan_jax.record.record import Record
 from hlo import opcodes
 
-Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+TracePaths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _EVENT_SECONDS = 0.5e-6  # about what recording one event costs a CPU
 _DISTORTED = 0.2
 
 
-def read_profile(traces: Paths, *records: Record, strict: bool = True) -> Profile:
-    """The profile of a trace file, a log folder, or one of them for each process of a job.
+def read_profile(traces: TracePaths, *records: Record, strict: bool = True) -> Profile:
+    """The profile of a trace that was recorded earlier. It does not import JAX.
 
-    A program without a record is read from the HLO in the trace. A record that is of no program
-    in the trace is an error, or a warning if not `strict`.
+    Args:
+        traces: An `.xplane.pb`, a `.trace.json.gz` or a log folder, or one of them for each process
+            of a job.
+        *records: Of the programs that ran. A program without one is read from the HLO in the trace.
+        strict: Whether a record that is of no program in the trace is an error, or a warning.
+
+    Returns:
+        The devices' busy time, by kernel and by line.
+
+    Raises:
+        CovanError: A trace is missing or damaged, or is not of a record's program.
+
+    Example:
+        >>> read_profile("logs", record).steps
+        {'jit_step': 1}
     """
     paths = [traces] if isinstance(traces, str | os.PathLike) else traces
     return measure(read_trace([Path(path) for path in paths]), records, strict)
 
 
 @dataclass
-class _Program:
+class _TracedProgram:
     """One program, in however many processes it ran."""
 
     name: str
     record: Record | None
-    numbers: dict[Operation, int] = field(default_factory=dict)
+    numbers: dict[TracedOp, int] = field(default_factory=dict)
 
 
 def measure(trace: Trace, records: Sequence[Record], strict: bool = True) -> Profile:
     notes: list[str] = []
-    found = _find_programs(trace, records, strict, notes)
-    log.info("charging %d events of %d programs to lines", len(trace), len(found))
+    traced = _find_programs(trace, records, strict, notes)
+    log.info("charging %d events of %d programs to lines", len(trace), len(traced))
     clock = _Clock(trace)
     machine = CPU if all(device.startswith("CPU") for device in clock.devices) else ACCELERATOR
-    readers = [_Reader(program, machine, clock) for program in found]
-    seconds = clock.divide([number for reader in readers for number in reader.outer()])
+    builders = [_KernelBuilder(program, machine, clock) for program in traced]
+    seconds = clock.divide([number for builder in builders for number in builder.outer()])
     kernels: list[Kernel] = []
     moved, steps = [], {}
     kernel_of = np.zeros(len(trace.operations), int)
-    for reader in readers:
+    for builder in builders:
         own: list[Kernel] = []
-        for numbers, kernel in reader.kernels(seconds):
+        for numbers, kernel in builder.kernels(seconds):
             kernel_of[numbers] = len(kernels) + len(own)
             own.append(kernel)
         kernels += own
-        moved += reader.movements(own)
-        steps[reader.program.name] = reader.steps()
+        moved += builder.movements(own)
+        steps[builder.program.name] = builder.steps()
     warnings = list(trace.warnings)
     if machine is CPU and len(trace) * _EVENT_SECONDS > _DISTORTED * seconds.sum():
         mean = 1e6 * seconds.sum() / len(trace)
@@ -79,11 +92,11 @@ def measure(trace: Trace, records: Sequence[Record], strict: bool = True) -> Pro
 
 def _find_programs(
     trace: Trace, records: Sequence[Record], strict: bool, notes: list[str]
-) -> list[_Program]:
-    ran: defaultdict[Executable | None, dict[Operation, int]] = defaultdict(dict)
+) -> list[_TracedProgram]:
+    ran: defaultdict[Executable | None, dict[TracedOp, int]] = defaultdict(dict)
     for operation, number in trace.operations.items():
         ran[operation.executable][operation] = number
-    found: dict[object, _Program] = {}
+    traced: dict[object, _TracedProgram] = {}
     refusals: dict[Record, str | None] = {}
     origins = defaultdict(list)
     for executable, operations in ran.items():
@@ -97,13 +110,13 @@ def _find_programs(
                 record = None if problem else given
                 refusals[given] = refusals.get(given, problem) and problem
         key = record or text or (executable and executable[:2])
-        if key not in found:
+        if key not in traced:
             origins[bool(record), bool(text)].append(name)
-            namesakes = sum(it.name.partition(" #")[0] == name for it in found.values())
+            namesakes = sum(program.name.partition(" #")[0] == name for program in traced.values())
             unique = f"{name} #{namesakes + 1}" if namesakes else name
             record = record or (programs.record_from_text(text, name) if text else None)
-            found[key] = _Program(unique, record)
-        found[key].numbers |= operations
+            traced[key] = _TracedProgram(unique, record)
+        traced[key].numbers |= operations
     names = terminal.listed(sorted({executable.name for executable in ran if executable}), 8)
     matched = {programs.module_name(given) for given, problem in refusals.items() if not problem}
     for given in records:
@@ -116,7 +129,7 @@ def _find_programs(
     for origin, note in _NOTES.items():
         if listed := terminal.listed(sorted(set(origins[origin]) - {""})):
             notes.append(f"{listed}: {note}")
-    return list(found.values())
+    return list(traced.values())
 
 
 # By whether a program has a record, and whether the trace has its HLO.
@@ -130,7 +143,7 @@ _NOTES = {
 
 
 class _Clock:
-    """The events' times and counts, by operation."""
+    """The events' times and counts, by operation. `busy` is filled by `divide`."""
 
     def __init__(self, trace: Trace) -> None:
         self.events = events = trace.events()
@@ -166,22 +179,24 @@ class _Clock:
         return seconds
 
 
-class _Reader:
+class _KernelBuilder:
     """Turns one program's operations into kernels."""
 
-    def __init__(self, program: _Program, machine: Machine, clock: _Clock) -> None:
+    def __init__(self, program: _TracedProgram, machine: Machine, clock: _Clock) -> None:
         self.program, self.clock, self.labels = program, clock, Labels()
         self.splitter = program.record and Splitter(program.record, machine)
         resolved = {}
         if self.splitter:
             resolved = programs.Resolver(self.splitter.record).resolve(list(program.numbers))
         # The kernels that one instruction launches are one row, and so are its processes.
-        self.groups: defaultdict[tuple[int, ...] | str, list[Operation]] = defaultdict(list)
+        self.groups: defaultdict[tuple[int, ...] | str, list[TracedOp]] = defaultdict(list)
         for operation in program.numbers:
             self.groups[tuple(resolved.get(operation, ())) or operation.name].append(operation)
         timed = {number for numbers in resolved.values() for number in numbers}
         self.within = {
-            key: [it for number in key for it in self.splitter.kernels_within(number, timed)]
+            key: [
+                kernel for number in key for kernel in self.splitter.kernels_within(number, timed)
+            ]
             for key in self.groups
             if self.splitter and isinstance(key, tuple)
         }
@@ -200,7 +215,7 @@ class _Reader:
             numbers, shares, name = self._numbers(key), [], operations[0].name
             if self.splitter and isinstance(key, tuple):
                 shares = self.splitter.split(self.within[key])
-                name = terminal.listed([self.splitter.instructions[it].id for it in key], 2)
+                name = terminal.listed([self.splitter.instructions[number].id for number in key], 2)
             yield (
                 numbers,
                 Kernel(
@@ -222,7 +237,8 @@ class _Reader:
         outermost = [
             self._runs(key) // len(key)
             for key in self.within
-            if self.splitter and all(self.splitter.instructions[it].parent is None for it in key)
+            if self.splitter
+            and all(self.splitter.instructions[number].parent is None for number in key)
         ]
         return max(min(outermost or map(self._runs, self.groups)), 1)
 
@@ -234,11 +250,11 @@ class _Reader:
         seconds: defaultdict[int, float] = defaultdict(float)
         for kernel in kernels:
             for number in kernel.instructions:
-                it = self.splitter.instructions[number]
-                continues = opcodes.is_continuation(it.opcode) and it.operands
-                started = it.operands[0] if continues else number
+                instruction = self.splitter.instructions[number]
+                continues = opcodes.is_continuation(instruction.opcode) and instruction.operands
+                started = instruction.operands[0] if continues else number
                 seconds[started] += kernel.seconds / len(kernel.instructions)
         return [
-            it._replace(program=self.program.name, seconds=seconds.get(it.instruction))
-            for it in movements(self.splitter.record, counts)
+            movement._replace(program=self.program.name, seconds=seconds.get(movement.instruction))
+            for movement in movements(self.splitter.record, counts)
         ]

@@ -12,7 +12,7 @@ import hlo
 from covan_jax.engine import follow
 from covan_jax.errors import CovanError
 from covan_jax.profiling.traces.embedded import module_text
-from covan_jax.profiling.traces.events import Operation
+from covan_jax.profiling.traces.events import TracedOp
 from covan_jax.record.record import Record
 from hlo import opcodes
 
@@ -24,12 +24,12 @@ _PUNCTUATION = re.compile(r"[^A-Za-z0-9]")
 # By a part of the name of a library's kernel.
 _LIBRARY_KINDS = {"nccl": "collective", "memcpy": "copy", "copybuffer": "copy", "": "custom-call"}
 
-Outline = dict[str, tuple[str, list[str], tuple[str, ...]]]
+Structure = dict[str, tuple[str, list[str], tuple[str, ...]]]
 
 
 def module_name(record: Record) -> str:
-    found = _HEADER.search(record.tables.final_text)
-    return found[1] if found else record.tables.program.name
+    match = _HEADER.search(record.tables.final_text)
+    return match[1] if match else record.tables.program.name
 
 
 def _kernel_name(instruction: str) -> str:
@@ -55,25 +55,34 @@ def record_from_text(text: str, name: str) -> Record:
             raise CovanError(f"the trace's HLO of {name} is damaged: it is ill-typed") from error
 
 
-def _outline(module: hlo.Module) -> Outline:
+def _structure(module: hlo.Module) -> Structure:
     """XLA's text has a short form for asynchronous pairs and tuple elements. Its proto has none."""
     every = hlo.instructions_by_name(module)
-    wrapped = {name for it in every.values() if opcodes.is_async(it.opcode) for name in it.called}
+    wrapped = {
+        name
+        for instruction in every.values()
+        if opcodes.is_async(instruction.opcode)
+        for name in instruction.called
+    }
     return {
-        it.name: (
-            it.opcode,
-            _ARRAY.findall(str(it.shape)),
-            tuple(o for o in it.operands if o in every and every[o].opcode != "get-tuple-element"),
+        instruction.name: (
+            instruction.opcode,
+            _ARRAY.findall(str(instruction.shape)),
+            tuple(
+                o
+                for o in instruction.operands
+                if o in every and every[o].opcode != "get-tuple-element"
+            ),
         )
         for computation in module.computations
         if computation.name not in wrapped
-        for it in computation.instructions
-        if not opcodes.is_async(it.opcode) and it.opcode != "get-tuple-element"
+        for instruction in computation.instructions
+        if not opcodes.is_async(instruction.opcode) and instruction.opcode != "get-tuple-element"
     }
 
 
 def difference(
-    record: Record, operations: Collection[Operation], embedded: hlo.Module | None
+    record: Record, operations: Collection[TracedOp], embedded: hlo.Module | None
 ) -> str | None:
     """What shows that the record is not of the executable that ran, if anything does."""
     shapes = {
@@ -90,34 +99,38 @@ def difference(
             return f"{operation.name} is {ran[0]} in the trace and {own[0]} in the record"
     if embedded is None:
         return _never_ran(record, operations)
-    theirs, ours = _outline(embedded), _outline(record.final_module)
+    theirs, ours = _structure(embedded), _structure(record.final_module)
     for name in theirs | ours:
         if theirs.get(name) != ours.get(name):
-            there, here = (_described(it, name) for it in (theirs, ours))
+            there, here = (_described(structure, name) for structure in (theirs, ours))
             return f"{name} is {there} in the trace and {here} in the record"
     return None
 
 
-def _never_ran(record: Record, operations: Collection[Operation]) -> str | None:
+def _never_ran(record: Record, operations: Collection[TracedOp]) -> str | None:
     """A trace may start or stop within a step, so a few missing kernels prove nothing."""
     if any(map(_in_command_buffer, operations)):
         return None
-    ran, instructions = {it.name for it in operations}, record.tables.instructions
-    certain = [it.id for it in instructions if it.role == "fusion" and it.parent is None]
+    ran, instructions = {operation.name for operation in operations}, record.tables.instructions
+    certain = [
+        instruction.id
+        for instruction in instructions
+        if instruction.role == "fusion" and instruction.parent is None
+    ]
     missing = [name for name in certain if name not in ran]
     if 2 * len(missing) > len(certain):
         return f"most of the record's kernels, such as {missing[0]}, never ran"
     return None
 
 
-def _described(outline: Outline, name: str) -> str:
-    if name not in outline:
+def _described(structure: Structure, name: str) -> str:
+    if name not in structure:
         return "absent"
-    opcode, shapes, operands = outline[name]
+    opcode, shapes, operands = structure[name]
     return f"{' '.join(shapes[:3])} {opcode}({', '.join(operands[:3])})"
 
 
-def _in_command_buffer(operation: Operation) -> bool:
+def _in_command_buffer(operation: TracedOp) -> bool:
     """Its event then names the buffer, or only the GPU's kernel."""
     named = operation.name != operation.kernel and not _COMMAND_BUFFER.fullmatch(operation.name)
     return bool(operation.kernel) and not named
@@ -132,31 +145,37 @@ class Resolver:
         for number in range(len(record.tables.instructions)):
             self._by_name[record.name_of(number)].append(number)
 
-    def resolve(self, operations: Sequence[Operation]) -> dict[Operation, list[int]]:
-        found = {it: self._by_name.get(it.name, []) for it in operations}
+    def resolve(self, operations: Sequence[TracedOp]) -> dict[TracedOp, list[int]]:
+        candidates = {operation: self._by_name.get(operation.name, []) for operation in operations}
         buffered = [
-            it
-            for it in operations
-            if _in_command_buffer(it) or (it.kernel and self._is_control(found[it]))
+            operation
+            for operation in operations
+            if _in_command_buffer(operation)
+            or (operation.kernel and self._is_control(candidates[operation]))
         ]
         if buffered:
-            named = {number for it in found.keys() - buffered for number in found[it]}
-            found |= self._in_buffers(buffered, named)
-        return found
+            named = {
+                number
+                for operation in candidates.keys() - buffered
+                for number in candidates[operation]
+            }
+            candidates |= self._in_buffers(buffered, named)
+        return candidates
 
     def _is_control(self, numbers: list[int]) -> bool:
         return any(
-            self.record.tables.instructions[it].opcode in ("call", "while") for it in numbers
+            self.record.tables.instructions[number].opcode in ("call", "while")
+            for number in numbers
         )
 
-    def _in_buffers(self, buffered: list[Operation], named: set[int]) -> dict[Operation, list[int]]:
+    def _in_buffers(self, buffered: list[TracedOp], named: set[int]) -> dict[TracedOp, list[int]]:
         """A generated kernel is named after a fusion, and equal fusions reuse it.
 
         A library's kernel can be any call of its kind that has no event of its own.
         """
-        unseen = [it for it in self.record.kernels if it not in named]
+        unseen = [kernel for kernel in self.record.kernels if kernel not in named]
         generated = defaultdict(list)
-        launched = {it.kernel for it in buffered}
+        launched = {operation.kernel for operation in buffered}
         for number in unseen:
             parsed = self.record.parsed(number)
             reused = _REUSED.search(parsed.metadata)
@@ -171,7 +190,10 @@ class Resolver:
                 instruction = self.record.tables.instructions[number]
                 collective = instruction.role == "collective"
                 kinds["collective" if collective else instruction.opcode].append(number)
-        return {it: generated.get(it.kernel) or kinds[_library_kind(it.kernel)] for it in buffered}
+        return {
+            operation: generated.get(operation.kernel) or kinds[_library_kind(operation.kernel)]
+            for operation in buffered
+        }
 
 
 def _library_kind(kernel: str) -> str:

@@ -18,6 +18,8 @@ from covan_jax.profiling.traces.events import Column, Events
 from covan_jax.record.record import Site
 from covan_jax.terminal import duration
 
+_MOST_PROGRAMS = 3
+
 
 class Kernel(NamedTuple):
     """An operation of the trace, over all its runs and devices."""
@@ -39,6 +41,8 @@ class Timeline(NamedTuple):
 
 @dataclass
 class Row:
+    """The time of one line, function, scope, equation or kernel."""
+
     name: str
     site: Site | None  # the one with the largest part of a kernel
     seconds: float = 0  # its estimated share
@@ -58,6 +62,10 @@ class Row:
     @property
     def line(self) -> int | None:
         return self.site.line.line if self.site else None
+
+    def figure(self, name: str) -> float:
+        """One of its times, such as "backward"."""
+        return float(getattr(self, f"{name}_seconds"))
 
     def to_dict(self) -> dict[str, Any]:
         figures = {key: value for key, value in vars(self).items() if key != "site"}
@@ -84,6 +92,7 @@ _GROUPINGS: dict[str, Callable[[Kernel, Site], tuple[Hashable, str]]] = {
     "equation": _equation,
 }
 TABLES = (*_GROUPINGS, "kernel")
+_DETAILS = {"line": ["source"], "equation": ["source"], "kernel": [">runs", "lines"]}
 
 
 @dataclass
@@ -101,20 +110,34 @@ class Profile(Displayed):
 
     @property
     def total_seconds(self) -> float:
+        """The time in which any kernel ran, summed over the devices."""
         return sum(self.devices.values())
 
     @property
     def unattributed_seconds(self) -> float:
-        return sum(k.seconds * it.fraction for k in self.kernels for it in k.shares if not it.site)
+        """The part of it that no line is charged for."""
+        return sum(
+            k.seconds * share.fraction for k in self.kernels for share in k.shares if not share.site
+        )
 
     @property
     def lines(self) -> list[Row]:
+        """The table by "line"."""
         return self.table("line")
 
     def table(self, by: str) -> list[Row]:
-        """Most time first. With `unattributed_seconds`, each table adds up to `total_seconds`.
+        """The time by one of its groupings.
 
-        The table of kernels has every kernel, and so adds up to it alone.
+        Args:
+            by: "line", "function", "scope", "equation" or "kernel".
+
+        Returns:
+            The rows, most time first. Those of kernels add up to `total_seconds`, and the others do
+            with `unattributed_seconds`.
+
+        Example:
+            >>> [row.name for row in profile.table("function")]
+            ['step in model.py']
         """
         if by not in TABLES:
             raise CovanError(f"there is no table by '{by}': choose from {', '.join(TABLES)}")
@@ -122,13 +145,12 @@ class Profile(Displayed):
         several = len({kernel.program for kernel in self.kernels} - {""}) > 1
         for number, kernel in enumerate(self.kernels):
             touched = set()
-            for share in sorted(kernel.shares, key=lambda it: -it.fraction):
+            for share in sorted(kernel.shares, key=lambda share: -share.fraction):
                 key: Hashable = None
                 if by == "kernel":
-                    key, name = (
-                        number,
-                        kernel.name + f" in {kernel.program}" * (several and bool(kernel.program)),
-                    )
+                    key, name = number, kernel.name
+                    if several and kernel.program:
+                        name += f" in {kernel.program}"
                 elif share.site:
                     key, name = _GROUPINGS[by](kernel, share.site)
                 touched.add(key)
@@ -138,10 +160,12 @@ class Profile(Displayed):
             for key in touched - {None}:
                 rows[key].kernels.append(number)
                 rows[key].at_most_seconds += kernel.seconds
-                rows[key].alone_seconds += kernel.seconds * (len(touched) == 1)
+                if len(touched) == 1:
+                    rows[key].alone_seconds += kernel.seconds
         return sorted(rows.values(), key=lambda row: -row.seconds)
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data, which is what `--json` writes."""
         return {
             "total_seconds": self.total_seconds,
             "unattributed_seconds": self.unattributed_seconds,
@@ -163,6 +187,7 @@ class Profile(Displayed):
         return row.to_dict() | {"program": program, "equation": row.site and row.site.equation}
 
     def view(self, by: tuple[str, ...] = ("line",), top: int = TOP) -> RenderableType:
+        """For a `rich` console: the tables named in `by`, with at most `top` rows in each."""
         parts = [*self._summary(), *remarks(self.notes, self.warnings)]
         for table in by:
             parts += terminal.heading(f"By {table}"), self._grid(table, top)
@@ -183,14 +208,16 @@ class Profile(Displayed):
             where = terminal.counted(devices, "device")
             headline = f"{duration(total)} busy on {where}, {attributed} attributed to lines"
         yield terminal.text(headline, "bold")
+        if self.estimate_for:
+            return
         programs: defaultdict[str, float] = defaultdict(float)
         for kernel in self.kernels:
             programs[kernel.program] += kernel.seconds
         ranked = sorted(filter(None, programs), key=lambda name: -programs[name])
-        for name in ranked[: 0 if self.estimate_for else 3]:
+        for name in ranked[:_MOST_PROGRAMS]:
             steps = self.steps[name]
             each = duration(programs[name] / steps / devices)
-            per_device = " a device" * (devices > 1)
+            per_device = " a device" if devices > 1 else ""
             yield terminal.text(
                 f"{name}: {terminal.counted(steps, 'step')}, {each} each{per_device}"
             )
@@ -198,32 +225,21 @@ class Profile(Displayed):
     def _grid(self, by: str, top: int) -> RenderableType:
         rows, total = self.table(by), self.total_seconds
         if hidden := rows[top:]:
-            rows[top:] = [Row(f"({len(hidden):,} more)", None, sum(it.seconds for it in hidden))]
-        figures = ["alone"] * (by != "kernel")
-        parts = "backward", "recompute", "overhead", "inferred"
-        present = [it for it in parts if any(getattr(row, f"{it}_seconds") for row in rows)]
-        figures += ["forward"] * bool({"backward", "recompute"} & {*present}) + present
+            rows[top:] = [Row(f"({len(hidden):,} more)", None, sum(row.seconds for row in hidden))]
+        figures = _figures_of(rows)
         if by != "kernel":
+            figures.insert(0, "alone")
             rows.append(Row(UNATTRIBUTED, None, self.unattributed_seconds))
-        last = {"line": ["source"], "equation": ["source"], "kernel": [">runs", "lines"]}.get(
-            by, []
-        )
-        return terminal.table(
-            [">time", ">share", *(f">{name}" for name in figures), by, *last],
-            [
-                [
-                    duration(row.seconds),
-                    percent(row.seconds, total),
-                    *(
-                        duration(getattr(row, f"{it}_seconds")) if row.kernels else ""
-                        for it in figures
-                    ),
-                    row.name,
-                    *self._details(by, row)[: len(last)],
-                ]
-                for row in rows
-            ],
-        )
+        details = _DETAILS.get(by, [])
+
+        def cells(row: Row) -> list[str]:
+            times = [duration(row.figure(name)) if row.kernels else "" for name in figures]
+            share = percent(row.seconds, total)
+            last = self._details(by, row)[: len(details)]
+            return [duration(row.seconds), share, *times, row.name, *last]
+
+        columns = [">time", ">share", *(f">{name}" for name in figures), by, *details]
+        return terminal.table(columns, map(cells, rows))
 
     def _details(self, by: str, row: Row) -> list[str]:
         if by != "kernel" or not row.kernels:
@@ -231,6 +247,15 @@ class Profile(Displayed):
         kernel = self.kernels[row.kernels[0]]
         lines = [f"{line} ({part:.0%})" for line, part in line_fractions(kernel).items()]
         return [f"{kernel.runs:,}", terminal.listed(lines, 2)]
+
+
+def _figures_of(rows: list[Row]) -> list[str]:
+    """The parts of the time that are worth a column."""
+    parts = "backward", "recompute", "overhead", "inferred"
+    present = [name for name in parts if any(row.figure(name) for row in rows)]
+    if "backward" in present or "recompute" in present:
+        return ["forward", *present]
+    return present
 
 
 def line_fractions(kernel: Kernel) -> dict[str, float]:
@@ -243,9 +268,11 @@ def line_fractions(kernel: Kernel) -> dict[str, float]:
 
 def _charge(row: Row, share: Share, seconds: float) -> None:
     row.seconds += seconds
-    row.overhead_seconds += seconds * share.overhead
+    if share.overhead:
+        row.overhead_seconds += seconds
     if share.site:
-        row.inferred_seconds += seconds * share.borrowed
+        if share.borrowed:
+            row.inferred_seconds += seconds
         vars(row)[f"{share.site.direction}_seconds"] += seconds
 
 

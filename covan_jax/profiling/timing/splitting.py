@@ -40,9 +40,9 @@ class Splitter:
         if instruction.role != "control":
             return [number]
         inside = self.record.beneath(number)[1:]
-        if any(it in timed for it in inside):
+        if any(inner in timed for inner in inside):
             return [number]
-        return [it for it in inside if it in self._kernels] or [number]
+        return [inner for inner in inside if inner in self._kernels] or [number]
 
     def split(self, kernels: Sequence[int]) -> list[Share]:
         weights: defaultdict[tuple[int | None, bool, bool], float] = defaultdict(float)
@@ -71,12 +71,20 @@ class Splitter:
 
     def _parts(self, equations: tuple[int, ...], alike: bool) -> dict[int | None, float]:
         """The equations that force a copy pay alike for it."""
-        inner = [it for it in equations if it not in self.record.containers] or equations
-        weights = {it: 1.0 if alike or len(inner) == 1 else self._weight(it) for it in inner}
+        inner = [
+            number for number in equations if number not in self.record.containers
+        ] or equations
+        weights = {
+            number: 1.0 if alike or len(inner) == 1 else self._weight(number) for number in inner
+        }
         whole = sum(weights.values())
-        return {it: weight / whole for it, weight in weights.items()} if weights else {None: 1.0}
+        return (
+            {number: weight / whole for number, weight in weights.items()}
+            if weights
+            else {None: 1.0}
+        )
 
     def _weight(self, number: int) -> float:
         equation = self.record.tables.equations[number]
-        size = sum(math.prod(map(int, _DIMENSIONS.findall(it))) for it in equation.results)
+        size = sum(math.prod(map(int, _DIMENSIONS.findall(result))) for result in equation.results)
         return _PRIMITIVE_WEIGHTS.get(equation.primitive, 1.0) * max(size, 1)

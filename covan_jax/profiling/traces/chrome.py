@@ -13,8 +13,8 @@ from covan_jax.profiling.traces.events import (
     TPU_MODULES,
     Executable,
     Launches,
-    Operation,
     Trace,
+    TracedOp,
     is_device_work,
 )
 
@@ -35,7 +35,7 @@ class _Arguments(msgspec.Struct, frozen=True, gc=False):
     device_duration_ps: int | None = None
 
 
-class _Event(msgspec.Struct, gc=False):
+class _ChromeEvent(msgspec.Struct, gc=False):
     ph: str = ""
     pid: int | str = 0
     tid: int | str | None = None
@@ -49,9 +49,9 @@ class _File(msgspec.Struct):
     events: list[msgspec.Raw] = msgspec.field(name="traceEvents")
 
 
-def _decode(content: bytes) -> list[_Event]:
+def _decode(content: bytes) -> list[_ChromeEvent]:
     """One event at a time, so that those of one operation share their name and arguments."""
-    decode, events = msgspec.json.Decoder(_Event, strict=False).decode, []
+    decode, events = msgspec.json.Decoder(_ChromeEvent, strict=False).decode, []
     shared: dict[_Arguments, _Arguments] = {}
     for packed in msgspec.json.decode(content, type=_File).events:
         event = decode(packed)
@@ -71,37 +71,39 @@ def read_chrome(content: bytes, path: Path, trace: Trace) -> None:
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise CovanError(f"{path} is cut off, or is not a profiler's trace: {error}") from error
     names = {
-        (it.pid, it.tid if it.name == "thread_name" else None): str(it.args.name)
-        for it in everything
-        if it.ph == "M" and it.name in ("process_name", "thread_name")
+        (event.pid, event.tid if event.name == "thread_name" else None): str(event.args.name)
+        for event in everything
+        if event.ph == "M" and event.name in ("process_name", "thread_name")
     }
-    events = sorted((it for it in everything if it.ph == "X"), key=lambda it: it.ts)
+    events = sorted((event for event in everything if event.ph == "X"), key=lambda event: event.ts)
     if len(events) >= EXPORT_LIMIT:
         trace.warnings.append(
             f"The profiler exports only the first {EXPORT_LIMIT:,} events to {path.name}. "
             "The .xplane.pb has them all."
         )
-    reader, before = _Reader(trace, events[0].ts if events else 0), len(trace)
-    planes: defaultdict[int | str, list[_Event]] = defaultdict(list)
+    reader, before = _PlaneReader(trace, events[0].ts if events else 0), len(trace)
+    planes: defaultdict[int | str, list[_ChromeEvent]] = defaultdict(list)
     for event in events:
         planes[event.pid].append(event)
     for pid, members in planes.items():
-        _, found, device = names.get((pid, None), "").rpartition("/device:")
-        if found:
+        _, marker, device = names.get((pid, None), "").rpartition("/device:")
+        if marker:
             lines = defaultdict(list)
             for event in members:
                 lines[names.get((pid, event.tid), "")].append(event)
-            reader.read_device(found + device, lines)
-    for pid, members in planes.items() if len(trace) == before else ():
+            reader.read_device(marker + device, lines)
+    if len(trace) > before:  # beside an accelerator, the host's events are only launches
+        return
+    for pid, members in planes.items():
         if names.get((pid, None), "").endswith(HOST):
             reader.read_host(members)
 
 
-class _Reader:
+class _PlaneReader:
     def __init__(self, trace: Trace, origin: float) -> None:
         self.trace, self.origin = trace, origin
 
-    def _span(self, event: _Event) -> tuple[int, int]:
+    def _span(self, event: _ChromeEvent) -> tuple[int, int]:
         start = round((event.ts - self.origin) * 1e6)
         return start, start + round(event.dur * 1e6)
 
@@ -110,35 +112,37 @@ class _Reader:
             return None
         return Executable(args.hlo_module, str(args.program_id), self.trace.process)
 
-    def read_device(self, device: str, lines: dict[str, list[_Event]]) -> None:
+    def read_device(self, device: str, lines: dict[str, list[_ChromeEvent]]) -> None:
         trace, gpu = self.trace, device.startswith("/device:GPU")
         modules = lines.get(TPU_MODULES, ())
-        launches = Launches([(*self._span(it), trace.executable(it.name)) for it in modules])
+        launches = Launches(
+            [(*self._span(event), trace.executable(event.name)) for event in modules]
+        )
         for line, events in lines.items():
-            for event in events if is_device_work(device, line) else ():
+            if not is_device_work(device, line):
+                continue
+            for event in events:
                 args, (start, end) = event.args, self._span(event)
                 if gpu:
-                    operation = Operation(
+                    operation = TracedOp(
                         self._executable(args), args.hlo_op or event.name, event.name
                     )
                 else:
-                    running, stack = (
-                        launches.at((start + end) // 2),
-                        args.source_stack or args.source,
-                    )
-                    operation = Operation(
+                    running = launches.at((start + end) // 2)
+                    stack = args.source_stack or args.source
+                    operation = TracedOp(
                         running, event.name, "", args.long_name, args.tf_op, str(stack)
                     )
                 trace.add(trace.operation(operation), trace.track(device, line), start, end)
 
-    def read_host(self, events: list[_Event]) -> None:
+    def read_host(self, events: list[_ChromeEvent]) -> None:
         """The export drops the ids that pair an instruction with its `end:`.
 
         An end goes to the event of its name that it lies in, else to the oldest that is open. It
         can be late, and come after the same instruction has started again.
         """
         trace = self.trace
-        running: defaultdict[str, dict[int, _Event]] = defaultdict(dict)
+        running: defaultdict[str, dict[int, _ChromeEvent]] = defaultdict(dict)
         latest: dict[object, int] = {}  # by name and thread
         known: dict[tuple[_Arguments, object], tuple[int, int]] = {}
         for event in events:
@@ -155,7 +159,7 @@ class _Reader:
                 identity = args, event.tid
                 if identity not in known:
                     known[identity] = (
-                        trace.operation(Operation(self._executable(args), args.hlo_op)),
+                        trace.operation(TracedOp(self._executable(args), args.hlo_op)),
                         trace.track(f"CPU:{args.device_ordinal}", f"thread {event.tid}"),
                     )
                 number = latest[event.name, event.tid] = trace.add(

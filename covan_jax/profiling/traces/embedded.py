@@ -40,27 +40,31 @@ def module_text(packed: bytes) -> str:
     callees = {computation.id: f"%{computation.name}" for computation in module.computations}
     lines = [f"HloModule {module.name}", *_frame_tables(module.stack_frame_index)]
     for computation in module.computations:
-        names = {it.id: f"%{it.name}" for it in computation.instructions}
+        names = {instruction.id: f"%{instruction.name}" for instruction in computation.instructions}
         # Newer releases put the computation's id in the upper half of some ids and not of others.
         names |= {number % 2**32: name for number, name in names.items()}
-        entry = "ENTRY " * (computation.id == module.entry_computation_id)
+        entry = "ENTRY " if computation.id == module.entry_computation_id else ""
         lines.append(f"\n{entry}%{computation.name} {{")
-        for it in computation.instructions:
-            root = "ROOT " * (names[it.id] == names[computation.root_id])
-            operands = ", ".join(names[operand] for operand in it.operand_ids)
-            inside = {"parameter": it.parameter_number, "constant": "{...}"}.get(
-                it.opcode, operands
+        for instruction in computation.instructions:
+            root = "ROOT " if names[instruction.id] == names[computation.root_id] else ""
+            operands = ", ".join(names[operand] for operand in instruction.operand_ids)
+            inside = {"parameter": instruction.parameter_number, "constant": "{...}"}.get(
+                instruction.opcode, operands
             )
-            fields = *_attributes(it), *_calls(it, callees), *_metadata(it.metadata)
-            call = ", ".join((f"{it.opcode}({inside})", *fields))
-            lines.append(f"  {root}%{it.name} = {_shape(it.shape)} {call}")
+            fields = (
+                *_attributes(instruction),
+                *_calls(instruction, callees),
+                *_metadata(instruction.metadata),
+            )
+            call = ", ".join((f"{instruction.opcode}({inside})", *fields))
+            lines.append(f"  {root}%{instruction.name} = {_shape(instruction.shape)} {call}")
         lines.append("}")
     return "\n".join(lines) + "\n"
 
 
 def _quoted(text: str | bytes) -> str:
     content = text.encode() if isinstance(text, str) else text
-    return '"' + _ESCAPED.sub(lambda found: b"\\%03o" % found[0][0], content).decode() + '"'
+    return '"' + _ESCAPED.sub(lambda match: b"\\%03o" % match[0][0], content).decode() + '"'
 
 
 def _braced(items: Iterable[object]) -> str:
@@ -81,81 +85,100 @@ def _fields(message: Any) -> Attributes:
     return {name: value if isinstance(value, int) else _braced(value) for name, value in values}
 
 
-def _window(it: Any) -> Attributes:
+def _window(instruction: Any) -> Attributes:
     def each(form: str) -> str:
-        return "x".join(form.format(dimension) for dimension in it.window.dimensions)
+        return "x".join(form.format(dimension) for dimension in instruction.window.dimensions)
 
-    fields = [f"{key}={each(form)}" for key, form in _WINDOW.items() if it.window.dimensions]
+    fields = [
+        f"{key}={each(form)}" for key, form in _WINDOW.items() if instruction.window.dimensions
+    ]
     return {"window": "{" + " ".join(fields) + "}"}
 
 
-def _convolution(it: Any) -> Attributes:
-    return _window(it) | {
-        "dim_labels": _convolution_labels(it.convolution),
-        "feature_group_count": it.feature_group_count or 1,
-        "batch_group_count": it.batch_group_count or 1,
+def _convolution(instruction: Any) -> Attributes:
+    return _window(instruction) | {
+        "dim_labels": _convolution_labels(instruction.convolution),
+        "feature_group_count": instruction.feature_group_count or 1,
+        "batch_group_count": instruction.batch_group_count or 1,
     }
 
 
-def _custom_call(it: Any) -> Attributes:
-    named = {"custom_call_target": _quoted(it.custom_call_target), **_config(it)}
-    return named | (_convolution(it) if it.HasField("convolution") else {})
+def _custom_call(instruction: Any) -> Attributes:
+    named = {"custom_call_target": _quoted(instruction.custom_call_target), **_config(instruction)}
+    return named | (_convolution(instruction) if instruction.HasField("convolution") else {})
 
 
-def _config(it: Any) -> Attributes:
-    return {"backend_config": _quoted(it.backend_config)}
+def _config(instruction: Any) -> Attributes:
+    return {"backend_config": _quoted(instruction.backend_config)}
 
 
-def _pad(it: Any) -> Attributes:
-    return {"padding": "x".join(f"{d.low}_{d.high}_{d.interior}" for d in it.padding.dimensions)}
+def _pad(instruction: Any) -> Attributes:
+    return {
+        "padding": "x".join(
+            f"{d.low}_{d.high}_{d.interior}" for d in instruction.padding.dimensions
+        )
+    }
 
 
-def _slice(it: Any) -> Attributes:
-    return {"slice": _braced(f"[{d.start}:{d.limit}:{d.stride}]" for d in it.slice_dimensions)}
+def _slice(instruction: Any) -> Attributes:
+    return {
+        "slice": _braced(f"[{d.start}:{d.limit}:{d.stride}]" for d in instruction.slice_dimensions)
+    }
 
 
 _ATTRIBUTES: dict[str, Callable[[Any], Attributes]] = {
-    **dict.fromkeys(_WITH_DIMENSIONS, lambda it: {"dimensions": _braced(it.dimensions)}),
+    **dict.fromkeys(
+        _WITH_DIMENSIONS, lambda instruction: {"dimensions": _braced(instruction.dimensions)}
+    ),
     "convolution": _convolution,
     "custom-call": _custom_call,
-    "dot": lambda it: _fields(it.dot),
-    "dynamic-slice": lambda it: {"dynamic_slice_sizes": _braced(it.dynamic_slice_sizes)},
-    "fusion": lambda it: {"kind": it.fusion_kind},
-    "gather": lambda it: _fields(it.gather) | {"slice_sizes": _braced(it.slice_sizes)},
-    "get-tuple-element": lambda it: {"index": it.tuple_index},
-    "iota": lambda it: {"iota_dimension": it.dimensions[0]},
+    "dot": lambda instruction: _fields(instruction.dot),
+    "dynamic-slice": lambda instruction: {
+        "dynamic_slice_sizes": _braced(instruction.dynamic_slice_sizes)
+    },
+    "fusion": lambda instruction: {"kind": instruction.fusion_kind},
+    "gather": lambda instruction: (
+        _fields(instruction.gather) | {"slice_sizes": _braced(instruction.slice_sizes)}
+    ),
+    "get-tuple-element": lambda instruction: {"index": instruction.tuple_index},
+    "iota": lambda instruction: {"iota_dimension": instruction.dimensions[0]},
     "pad": _pad,
     "reduce-window": _window,
-    "scatter": lambda it: _fields(it.scatter),
+    "scatter": lambda instruction: _fields(instruction.scatter),
     "select-and-scatter": _window,
     "slice": _slice,
     "while": _config,
 }
 
 
-def _attributes(it: Any) -> list[str]:
-    attributes = _ATTRIBUTES[it.opcode](it) if it.opcode in _ATTRIBUTES else {}
+def _attributes(instruction: Any) -> list[str]:
+    attributes = (
+        _ATTRIBUTES[instruction.opcode](instruction) if instruction.opcode in _ATTRIBUTES else {}
+    )
     return [f"{key}={value}" for key, value in attributes.items()]
 
 
-def _convolution_labels(it: Any) -> str:
+def _convolution_labels(axes: Any) -> str:
     def labels(named: dict[int, str], spatial: Iterable[int]) -> str:
         named |= {axis: str(number) for number, axis in enumerate(spatial)}
         return "".join(label for _, label in sorted(named.items()))
 
-    operand = labels({it.input_batch: "b", it.input_feature: "f"}, it.input_spatial)
+    operand = labels({axes.input_batch: "b", axes.input_feature: "f"}, axes.input_spatial)
     kernel = labels(
-        {it.kernel_input_feature: "i", it.kernel_output_feature: "o"}, it.kernel_spatial
+        {axes.kernel_input_feature: "i", axes.kernel_output_feature: "o"}, axes.kernel_spatial
     )
-    result = labels({it.output_batch: "b", it.output_feature: "f"}, it.output_spatial)
+    result = labels({axes.output_batch: "b", axes.output_feature: "f"}, axes.output_spatial)
     return f"{operand}_{kernel}->{result}"
 
 
-def _calls(it: Any, names: dict[int, str]) -> list[str]:
-    callees = [names[number] for number in it.called_computation_ids]
-    if callees and it.opcode in _CALLEE_LISTS:
-        return [f"{_CALLEE_LISTS[it.opcode]}={_braced(callees)}"]
-    return [f"{key}={name}" for key, name in zip(_CALLEES.get(it.opcode, ("to_apply",)), callees)]
+def _calls(instruction: Any, names: dict[int, str]) -> list[str]:
+    callees = [names[number] for number in instruction.called_computation_ids]
+    if callees and instruction.opcode in _CALLEE_LISTS:
+        return [f"{_CALLEE_LISTS[instruction.opcode]}={_braced(callees)}"]
+    return [
+        f"{key}={name}"
+        for key, name in zip(_CALLEES.get(instruction.opcode, ("to_apply",)), callees)
+    ]
 
 
 def _metadata(metadata: Any) -> list[str]:
@@ -167,19 +190,22 @@ def _metadata(metadata: Any) -> list[str]:
 
 
 def _frame_tables(index: Any) -> Iterator[str]:
+    if not index.stack_frames:
+        return
     tables = {
         "FileNames": map(_quoted, index.file_names),
         "FunctionNames": map(_quoted, index.function_names),
         "FileLocations": (
-            f"{{file_name_id={it.file_name_id} function_name_id={it.function_name_id} "
-            f"line={it.line} column={it.column}}}"
-            for it in index.file_locations
+            f"{{file_name_id={location.file_name_id} function_name_id={location.function_name_id} "
+            f"line={location.line} column={location.column}}}"
+            for location in index.file_locations
         ),
         "StackFrames": (  # XLA's text has the parent's id one higher than the proto
-            f"{{file_location_id={it.file_location_id} parent_frame_id={it.parent_frame_id + 1}}}"
-            for it in index.stack_frames
+            f"{{file_location_id={frame.file_location_id} "
+            f"parent_frame_id={frame.parent_frame_id + 1}}}"
+            for frame in index.stack_frames
         ),
     }
-    for title, rows in tables.items() if index.stack_frames else ():
+    for title, rows in tables.items():
         yield f"\n{title}"
         yield from (f"{number} {row}" for number, row in enumerate(rows, 1))

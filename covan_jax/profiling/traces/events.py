@@ -24,7 +24,7 @@ class Executable(NamedTuple):
     process: int
 
 
-class Operation(NamedTuple):
+class TracedOp(NamedTuple):
     """What some events have in common."""
 
     executable: Executable | None
@@ -47,9 +47,13 @@ class Events(NamedTuple):
 
 @dataclass
 class Trace:
-    """The device events of one process or several."""
+    """The device events of one process or several.
 
-    operations: dict[Operation, int] = field(default_factory=dict)
+    `operations` and `tracks` number their keys from 0, and every row refers to one of each. Rows are
+    only appended, and only their ends move. None can be added while a result of `events` lives.
+    """
+
+    operations: dict[TracedOp, int] = field(default_factory=dict)
     tracks: dict[tuple[str, str], int] = field(default_factory=dict)  # device, thread or stream
     modules: dict[Executable, bytes] = field(default_factory=dict)  # embedded `HloProto`s
     warnings: list[str] = field(default_factory=list)
@@ -59,13 +63,13 @@ class Trace:
     def __len__(self) -> int:
         return len(self._rows) // len(Events._fields)
 
-    def operation(self, operation: Operation) -> int:
+    def operation(self, operation: TracedOp) -> int:
         return self.operations.setdefault(operation, len(self.operations))
 
     def track(self, device: str, thread: str) -> int:
-        name = device.removeprefix("/device:") + (
-            f" of process {self.process}" * bool(self.process)
-        )
+        name = device.removeprefix("/device:")
+        if self.process:
+            name += f" of process {self.process}"
         return self.tracks.setdefault((name, thread), len(self.tracks))
 
     def add(self, operation: int, track: int, start: int, end: int) -> int:
@@ -82,8 +86,8 @@ class Trace:
 
     def executable(self, numbered: str) -> Executable:
         """From a name such as `jit_step(12)`."""
-        found = _NUMBERED.fullmatch(numbered)
-        name, number = found.groups() if found else (numbered, "")
+        match = _NUMBERED.fullmatch(numbered)
+        name, number = match.groups() if match else (numbered, "")
         return Executable(name, number, self.process)
 
 
@@ -102,5 +106,5 @@ class Launches:
         self._starts = [start for start, _, _ in self._spans]
 
     def at(self, time: int) -> Executable | None:
-        found = bisect_right(self._starts, time) - 1
-        return self._spans[found][2] if found >= 0 and time <= self._spans[found][1] else None
+        latest = bisect_right(self._starts, time) - 1
+        return self._spans[latest][2] if latest >= 0 and time <= self._spans[latest][1] else None

@@ -45,13 +45,13 @@ def _files(path: Path, trace: Trace) -> list[Path]:
         raise CovanError(f"there is no file or folder {path}")
     if not path.is_dir():
         return [path]
-    found = next(filter(None, (sorted(path.rglob(pattern)) for pattern in _IN_A_FOLDER)), None)
-    if found is None:
+    traces = next(filter(None, (sorted(path.rglob(pattern)) for pattern in _IN_A_FOLDER)), None)
+    if traces is None:
         raise CovanError(
             f"{path} holds no trace: no file in it ends in .xplane.pb or .trace.json.gz"
         )
-    latest = {(_log_folder(file), file.name): file for file in found}
-    if len(latest) < len(found):
+    latest = {(_log_folder(file), file.name): file for file in traces}
+    if len(latest) < len(traces):
         chosen = ", ".join(str(file.relative_to(path)) for file in latest.values())
         trace.warnings.append(f"The folder also holds older traces. Only {chosen} was read.")
     return list(latest.values())

@@ -78,4 +78,6 @@ def message_classes(package: str, messages: dict[str, str]) -> dict[str, Any]:
 
 
 CLASSES = message_classes("xla", _MESSAGES)
-XSpace, XEvent, XStat, HloProto = (CLASSES[it] for it in ("XSpace", "XEvent", "XStat", "HloProto"))
+XSpace, XEvent, XStat, HloProto = (
+    CLASSES[name] for name in ("XSpace", "XEvent", "XStat", "HloProto")
+)

@@ -14,8 +14,8 @@ from covan_jax.profiling.traces.events import (
     TPU_MODULES,
     Executable,
     Launches,
-    Operation,
     Trace,
+    TracedOp,
     is_device_work,
 )
 from covan_jax.profiling.traces.schema import XEvent, XSpace, XStat
@@ -37,7 +37,9 @@ def read_xplane(content: bytes, path: Path, trace: Trace) -> None:
                 plane.read_host()
     except DecodeError as error:
         raise CovanError(f"{path} is cut off, or is not an XPlane trace") from error
-    trace.warnings += [f"The profiler says: {_text(it)}" for it in (*space.errors, *space.warnings)]
+    trace.warnings += [
+        f"The profiler says: {_text(remark)}" for remark in (*space.errors, *space.warnings)
+    ]
 
 
 def _check_ending(space: Any, path: Path, trace: Trace) -> None:
@@ -57,11 +59,11 @@ def _text(content: bytes) -> str:
 class _Plane:
     def __init__(self, plane: Any, trace: Trace) -> None:
         self.name, self.lines, self.trace = _text(plane.name), plane.lines, trace
-        self._stat_names = {it.key: _text(it.value.name) for it in plane.stat_metadata}
-        self._metadata = {it.key: it.value for it in plane.event_metadata}
-        self._names = {key: _text(it.name) for key, it in self._metadata.items()}
+        self._stat_names = {entry.key: _text(entry.value.name) for entry in plane.stat_metadata}
+        self._metadata = {entry.key: entry.value for entry in plane.event_metadata}
+        self._names = {key: _text(metadata.name) for key, metadata in self._metadata.items()}
         # Picoseconds since 1970 would not fit in 64 bits.
-        self._origin = min((it.timestamp_ns for it in plane.lines if it.events), default=0)
+        self._origin = min((line.timestamp_ns for line in plane.lines if line.events), default=0)
         # Nearly every stat of an event is one that an earlier event had.
         self._stat = lru_cache(2**16)(self._decode)
 
@@ -86,7 +88,9 @@ class _Plane:
         return dict(map(self._decode, self._metadata[key].stats)) if key in self._metadata else {}
 
     def read_modules(self) -> None:
-        for key in self._metadata if self.name == "/host:metadata" else ():
+        if self.name != "/host:metadata":
+            return
+        for key in self._metadata:
             if isinstance(proto := self._described(key).get("Hlo Proto"), bytes):
                 self.trace.modules[self.trace.executable(self._names[key])] = proto
 
@@ -103,7 +107,7 @@ class _Plane:
             if identity not in numbers:
                 kernel = self._names.get(key, "")
                 name = str(stats.get("hlo_op") or kernel)
-                operation = Operation(self._executable(stats), name, kernel)
+                operation = TracedOp(self._executable(stats), name, kernel)
                 numbers[identity] = self.trace.operation(operation)
             self.trace.add(numbers[identity], track, start, end)
 
@@ -129,10 +133,14 @@ class _Plane:
             own_start = int(stats.get("device_offset_ps", start))
             yield key, own_start, own_start + int(stats.get("device_duration_ps", end - start))
 
-    def _core_operation(self, key: int, running: Executable | None) -> Operation:
+    def _core_operation(self, key: int, running: Executable | None) -> TracedOp:
         stats, text = self._described(key), self._names.get(key, "")
-        named = (it for it in self.trace.modules if it.number == str(stats.get("program_id")))
-        return Operation(
+        named = (
+            executable
+            for executable in self.trace.modules
+            if executable.number == str(stats.get("program_id"))
+        )
+        return TracedOp(
             running or next(named, None),
             text.partition(" = ")[0].removeprefix("%"),
             text=text,
@@ -162,7 +170,7 @@ class _Plane:
                     identity = name, stats.get("hlo_module"), stats.get("program_id"), device
                     if identity not in known:
                         known[identity] = (
-                            trace.operation(Operation(self._executable(stats), str(name))),
+                            trace.operation(TracedOp(self._executable(stats), str(name))),
                             trace.track(f"CPU:{device}", f"thread {index}"),
                         )
                     handles[stats.get("_p")] = trace.add(*known[identity], start, end)

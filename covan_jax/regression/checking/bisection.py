@@ -14,7 +14,7 @@ from covan_jax.regression.checking.check import TIME
 from covan_jax.regression.markdown import escaped, markdown_table
 from covan_jax.regression.result import Comparison
 
-Answer = Literal["good", "bad", "skipped"]
+Mark = Literal["good", "bad", "skipped"]
 Check = Callable[[str, str, float], Comparison]
 """Checks an old release against a new one, with the least slowdown that counts."""
 
@@ -23,11 +23,13 @@ _COLUMNS = ["release", "", "because"]
 
 @dataclass
 class Bisection(Displayed):
+    """`last_good` was found good and `first_bad` bad. All releases between them were skipped."""
+
     comparison: Comparison  # of the last good release and the first bad one
     last_good: str
     first_bad: str | None
     skipped: list[str] = field(default_factory=list)  # between those two, so any may be the first
-    tried: list[tuple[str, Answer, str]] = field(default_factory=list)
+    tried: list[tuple[str, Mark, str]] = field(default_factory=list)
 
     @property
     def exit_status(self) -> int:
@@ -38,16 +40,17 @@ class Bisection(Displayed):
             return (
                 f"Nothing to bisect: the check of the two ends gives '{self.comparison.verdict}'."
             )
-        doubt = f" It may also be {' or '.join(self.skipped)}, which gave no answer."
-        found = f"The first bad release is {self.first_bad}; the last good one is {self.last_good}."
-        return found + doubt * bool(self.skipped)
+        line = f"The first bad release is {self.first_bad}; the last good one is {self.last_good}."
+        if self.skipped:
+            line += f" It may also be {' or '.join(self.skipped)}, which gave no answer."
+        return line
 
     def to_dict(self) -> dict[str, Any]:
         return self.comparison.to_dict() | {
             "first_bad": self.first_bad,
             "last_good": self.last_good,
             "skipped": self.skipped,
-            "tried": [dict(zip(("version", "answer", "because"), it)) for it in self.tried],
+            "tried": [dict(zip(("version", "answer", "because"), row)) for row in self.tried],
         }
 
     def to_markdown(self) -> str:
@@ -67,10 +70,12 @@ def bisect(good: str, later: Sequence[str], check: Check, threshold: float) -> B
     worst = ends.findings[0]  # lesser regressions may have come in other releases
     result = Bisection(ends, good, later[-1], tried=[(later[-1], "bad", worst.message)])
     # Over many releases the time drifts. The one sought has at least half of the whole slowdown.
-    ratio = max((it.new / it.old for it in ends.measures if it.name == TIME), default=1)
+    ratio = max(
+        (measure.new / measure.old for measure in ends.measures if measure.name == TIME), default=1
+    )
     half = max(threshold, math.sqrt(ratio) - 1) if worst.kind == TIME else threshold
     between, skipped = list(later[:-1]), set[str]()
-    while untried := [it for it in between if it not in skipped]:
+    while untried := [version for version in between if version not in skipped]:
         release = untried[len(untried) // 2]
         try:
             comparison = check(good, release, half)
@@ -92,7 +97,7 @@ def bisect(good: str, later: Sequence[str], check: Check, threshold: float) -> B
     return result
 
 
-def _answer(comparison: Comparison, symptom: str) -> tuple[Answer, str]:
+def _answer(comparison: Comparison, symptom: str) -> tuple[Mark, str]:
     for finding in comparison.findings:
         if finding.severity == "regression" and finding.kind == symptom:
             return "bad", finding.message

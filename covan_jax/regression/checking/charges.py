@@ -2,10 +2,10 @@
 
 from covan_jax.findings import Finding
 from covan_jax.profiling import read_profile
+from covan_jax.regression.breakdown import Breakdown, largest_changes
 from covan_jax.regression.checking.timing import Timing
 from covan_jax.regression.checking.trials import Trial
 from covan_jax.regression.checking.workers import Worker
-from covan_jax.regression.ledgers import Ledger, largest_changes
 from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import duration
 
@@ -14,7 +14,7 @@ _PROFILED_SECONDS, _MOST_CALLS = 0.2, 10
 
 def charge_time(trial: Trial, pair: Pair, timing: Timing) -> list[Finding]:
     """The lines that have most of a slowdown, largest first."""
-    old, new = map(_ledger, trial.workers, (pair.old, pair.new), (timing.old, timing.new))
+    old, new = map(_breakdown, trial.workers, (pair.old, pair.new), (timing.old, timing.new))
     return [
         Finding(
             "time",
@@ -29,11 +29,13 @@ def charge_time(trial: Trial, pair: Pair, timing: Timing) -> list[Finding]:
     ]
 
 
-def _ledger(worker: Worker, side: Side, seconds: float) -> Ledger:
+def _breakdown(worker: Worker, side: Side, seconds: float) -> Breakdown:
     """Tracing slows a program, so the trace gives only the shares of the time measured without."""
     folder = worker.folder / "trace"
     worker.ask("profile", folder, max(1, min(_MOST_CALLS, int(_PROFILED_SECONDS / seconds))))
     profile = read_profile(folder, side.record)
     scale = seconds / (profile.total_seconds or 1)
     shares = ((kernel.seconds, share) for kernel in profile.kernels for share in kernel.shares)
-    return Ledger(side, ((it.site, scale * spent * it.fraction) for spent, it in shares))
+    return Breakdown(
+        side, ((share.site, scale * spent * share.fraction) for spent, share in shares)
+    )

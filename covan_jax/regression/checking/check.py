@@ -8,7 +8,7 @@ from covan_jax.errors import CovanError
 from covan_jax.findings import Finding, Involved, Place, Severity
 from covan_jax.regression.checking.charges import charge_time
 from covan_jax.regression.checking.timing import Timing
-from covan_jax.regression.checking.trials import Plan, Trial, started
+from covan_jax.regression.checking.trials import CheckPlan, Trial, started
 from covan_jax.regression.checking.workers import Failure
 from covan_jax.regression.comparison import compare
 from covan_jax.regression.peaks import PEAK
@@ -22,7 +22,7 @@ _LEAST_PEAK = 1 << 20
 _LEAST_RESIDENT, _RESIDENT_FACTOR = 128 << 20, 2
 
 
-def check(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> Comparison:
+def check(plan: CheckPlan, announce: Callable[[str], None] = lambda _: None) -> Comparison:
     with started(plan) as trial:
         run = _Check(trial, announce)
         failures: Sequence[Exception] = ()
@@ -30,11 +30,16 @@ def check(plan: Plan, announce: Callable[[str], None] = lambda _: None) -> Compa
             run.measure()
         except* Failure as group:
             failures = group.exceptions
-        run.note_failures([it for it in failures if isinstance(it, Failure)])
+        run.note_failures([failure for failure in failures if isinstance(failure, Failure)])
         return run.conclude()
 
 
 class _Check:
+    """One check in progress. Wherever a side fails, `conclude` can report what is known so far.
+
+    `result` has what the records say, and `measured` what the runs do, until `conclude` joins them.
+    """
+
     def __init__(self, trial: Trial, announce: Callable[[str], None]) -> None:
         self.trial, self.announce = trial, announce
         self.pair: Pair | None = None
@@ -71,8 +76,11 @@ class _Check:
     def _drop_forecasts(self) -> None:
         """What is measured replaces what `diff` foresaw. XLA's peak is no forecast."""
         threshold = self.trial.plan.threshold
-        peaks = (it for it in self.result.measures if it.name == PEAK)
-        larger = any(it.new - it.old >= max(_LEAST_PEAK, threshold * it.old) for it in peaks)
+        peaks = (measure for measure in self.result.measures if measure.name == PEAK)
+        larger = any(
+            measure.new - measure.old >= max(_LEAST_PEAK, threshold * measure.old)
+            for measure in peaks
+        )
         for finding in self.result.findings:
             if finding.kind == "memory" and larger:
                 finding.severity = "regression"
@@ -85,7 +93,7 @@ class _Check:
 
     def _relate(self) -> None:
         try:
-            self.pair = Pair(*(follow(it.folder / "dump") for it in self.trial.workers))
+            self.pair = Pair(*(follow(worker.folder / "dump") for worker in self.trial.workers))
         except CovanError as error:
             self._doubt(f"The two compilations could not be compared: {error}")
         else:
@@ -103,22 +111,26 @@ class _Check:
             equations = self._equations_of_output(number)
             place = self.pair.new.place(equations) if self.pair else None
             alike[place, difference.wrong].append((difference.size, name, difference, equations))
-        for (place, wrong), found in alike.items():
-            weight, name, difference, _ = max(found)
+        for (place, wrong), outputs in alike.items():
+            weight, name, difference, _ = max(outputs)
             yield Finding(
                 "output" if wrong else "rounding",
                 "regression" if wrong else "change",
                 f"{name} {difference.what}",
                 place,
                 self._pass_at(place) if wrong else None,
-                len(found),
+                len(outputs),
                 weight,
-                new=Involved(equations=tuple(sorted({n for *_, own in found for n in own}))),
+                new=Involved(equations=tuple(sorted({n for *_, own in outputs for n in own}))),
             )
 
     def _pass_at(self, place: Place | None) -> str | None:
         """The pass behind the worst change of structure on a line."""
-        passes = (it.pass_name for it in self.result.findings if place and it.place == place)
+        passes = (
+            finding.pass_name
+            for finding in self.result.findings
+            if place and finding.place == place
+        )
         return next(filter(None, passes), None)
 
     def _equations_of_output(self, number: int | None) -> list[int]:
@@ -162,8 +174,10 @@ class _Check:
 
     def note_failures(self, failures: list[Failure]) -> None:
         on_both = len(failures) == 2
-        if on_both and all(it.kind == "crash" and it.method != "first_run" for it in failures):
-            where = f" at {failures[1].place}" * bool(failures[1].place)
+        if on_both and all(
+            failure.kind == "crash" and failure.method != "first_run" for failure in failures
+        ):
+            where = f" at {failures[1].place}" if failures[1].place else ""
             raise CovanError(
                 f"the program fails on both sides{where}\n" + "\n".join(map(str, failures))
             )
@@ -171,13 +185,16 @@ class _Check:
             regression = failure.side == "new" and not on_both
             severity: Severity = "regression" if regression else "worse"
             self.measured.append(Finding(failure.kind, severity, str(failure), failure.place))
-            self.unsure |= not regression
+            if not regression:
+                self.unsure = True
 
     def conclude(self) -> Comparison:
         result, plan = self.result, self.trial.plan
         setups = plan.old, plan.new
-        names = [f"jax {it}" for it in self.trial.versions] or [str(it.python) for it in setups]
-        old, new = (f"{name} {it.xla_flags}".strip() for name, it in zip(names, setups))
+        names = [f"jax {version}" for version in self.trial.versions] or [
+            str(setup.python) for setup in setups
+        ]
+        old, new = (f"{name} {setup.xla_flags}".strip() for name, setup in zip(names, setups))
         result.labels = old, new
         if self.measured and self.pair:
             result.first_difference = result.first_difference or "runtime"
@@ -186,7 +203,7 @@ class _Check:
         return result
 
     def _verdict(self) -> Verdict:
-        if any(it.severity == "regression" for it in self.result.findings):
+        if any(finding.severity == "regression" for finding in self.result.findings):
             return "regressed"
         if self.unsure:
             return "inconclusive"

@@ -22,36 +22,36 @@ _ANY_PYTHON = "3.99"  # lists the releases that need a newer Python than this on
 
 def version_in(text: str) -> str | None:
     """`0.9.2` or `jax==0.9.2`."""
-    found = _VERSION.fullmatch(text)
-    return found and found[1]
+    match = _VERSION.fullmatch(text)
+    return match and match[1]
 
 
 def interpreter(side: str, packages: Sequence[str] = (), *, gpu: bool = False) -> Path:
     """The Python that a side names: a path, a command, an environment's folder or a jax version."""
     if version := version_in(side):
-        plugin = [f"jax-cuda12-plugin=={version}"] * gpu
+        plugin = [f"jax-cuda12-plugin=={version}"] if gpu else []
         return _installed(version, [f"jax[cpu]=={version}", *plugin, *sorted(packages)])
     path = Path(side).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
-    if found is None:
+    python = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if python is None:
         raise CovanError(f"{side} is neither a Python interpreter nor a jax version such as 0.9.2")
-    return Path(found).absolute()  # not resolved: an environment's Python is a link out of it
+    return Path(python).absolute()  # not resolved: an environment's Python is a link out of it
 
 
 def releases(good: str, bad: str) -> list[str]:
     """Those after `good`, up to `bad`, oldest first, as the user's package index has them."""
     if _numbers(good) >= _numbers(bad):
         raise CovanError(f"the good release must be older than the bad one, and {good} is not")
-    found = [bad]
+    versions = [bad]
     while True:
         options = "--no-deps", "--no-header", "--no-annotate", "--python-version", _ANY_PYTHON
-        answer = _uv("pip", "compile", *options, "-", stdin=f"jax<{found[0]}")
+        answer = _uv("pip", "compile", *options, "-", stdin=f"jax<{versions[0]}")
         newest = version_in(answer.stdout.strip())
         if newest is None:
             raise CovanError(f"cannot list the releases back to {good}. uv says:\n{answer.stderr}")
         if _numbers(newest) <= _numbers(good):
-            return found
-        found.insert(0, newest)
+            return versions
+        versions.insert(0, newest)
 
 
 def _numbers(version: str) -> list[int]:

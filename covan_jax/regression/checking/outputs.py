@@ -16,16 +16,16 @@ Array = NDArray[Any]
 _REACH = 32  # how many times further than a nudge of the inputs rounding may move an output
 
 
-class Difference(NamedTuple):
+class OutputDifference(NamedTuple):
     wrong: bool
     what: str
     size: float  # relative
 
 
-def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> Difference | None:
+def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> OutputDifference | None:
     """`nudged` has the old side's outputs for inputs with other last bits, and is read on need."""
     if (old.dtype, old.shape) != (new.dtype, new.shape):
-        return Difference(True, f"is {_type(new)}, before {_type(old)}", math.inf)
+        return OutputDifference(True, f"is {_type(new)}, before {_type(old)}", math.inf)
     if old.tobytes() == new.tobytes():
         return None
     before, after = _widened(old), _widened(new)
@@ -33,7 +33,7 @@ def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> Differenc
     unequal = ~identical(before, after)
     if (special := unequal & ~finite).any():
         what = f"has another pattern of NaN and infinity: {_example(old, new, special, special)}"
-        return Difference(True, what, math.inf)
+        return OutputDifference(True, what, math.inf)
     epsilon = _epsilon(old)
     if not epsilon:  # large integers do not survive widening
         unequal = old != new
@@ -50,14 +50,14 @@ def compare_arrays(old: Array, new: Array, nudged: Iterable[Array]) -> Differenc
     largest = float(relative.max())
     if not beyond.any():
         count = f"{np.count_nonzero(unequal):,} of {old.size:,}"
-        return Difference(
+        return OutputDifference(
             False, f"differs by rounding in {count} values, by {largest:.1e}", largest
         )
     example = _example(old, new, beyond, np.where(beyond, relative, -1))
     if any(_moves_as_far(before, errors, beyond, other) for other in nudged):
         what = f"differs no more than it does when the inputs' last bits change: {example}"
-        return Difference(False, what, largest)
-    return Difference(True, f"has wrong values: {example}", largest)
+        return OutputDifference(False, what, largest)
+    return OutputDifference(True, f"has wrong values: {example}", largest)
 
 
 def _moves_as_far(before: Array, errors: Array, beyond: Array, nudged: Array) -> bool:

@@ -20,6 +20,8 @@ _MEMORY_STATUS = Path("/proc/self/status")
 
 
 class Runner:
+    """The methods are the requests. `load`, `compile` and `first_run` each need the one before."""
+
     def __init__(self) -> None:
         # JAX comes with the program, which may have settings to make first.
         script = Path(__file__).resolve().parents[2] / "capture" / "__main__.py"
@@ -31,7 +33,7 @@ class Runner:
         self.numpy, self.target = importlib.import_module("numpy"), target
         self.donated: list[tuple[int, Any]] = []
         self.leaves, self.tree = jax.tree_util.tree_flatten(self.args)
-        self.arrays = [n for n, it in enumerate(self.leaves) if isinstance(it, _array_types())]
+        self.arrays = [n for n, leaf in enumerate(self.leaves) if isinstance(leaf, _array_types())]
         return str(jax.__version__)
 
     def save_inputs(self, path: str) -> None:
@@ -40,7 +42,9 @@ class Runner:
     def take_inputs(self, path: str) -> bool:
         """Use the other side's: releases draw other random numbers. False if they do not fit."""
         theirs, own = _load(path), [_host(self.leaves[n]) for n in self.arrays]
-        if [(it.dtype, it.shape) for it in own] != [(it.dtype, it.shape) for it in theirs]:
+        if [(array.dtype, array.shape) for array in own] != [
+            (array.dtype, array.shape) for array in theirs
+        ]:
             return False
         for n, mine, other in zip(self.arrays, own, theirs):
             if mine.tobytes() != other.tobytes():
@@ -156,7 +160,7 @@ def _like(array: Any, value: Any) -> Any:
 def _save(named: list[tuple[str, Any]], path: str) -> None:
     """In built-in types, since the reader has another NumPy."""
     arrays = ((name, _host(value)) for name, value in named)
-    rows = [(name, it.dtype.name, it.shape, it.tobytes()) for name, it in arrays]
+    rows = [(name, array.dtype.name, array.shape, array.tobytes()) for name, array in arrays]
     Path(path).write_bytes(pickle.dumps(rows, protocol=4))
 
 
@@ -182,7 +186,9 @@ def _failure(error: BaseException) -> dict[str, Any]:
     cause = error.__cause__ if type(error).__name__ == "CaptureError" else error
     frames = traceback.extract_tb(cause.__traceback__) if cause else []
     is_users = sys.modules["covan_capture.files"].is_users
-    own = [(it.filename, it.lineno, it.line) for it in frames if is_users(it.filename)]
+    own = [
+        (frame.filename, frame.lineno, frame.line) for frame in frames if is_users(frame.filename)
+    ]
     return {
         "error": f"{type(cause).__name__}: {cause}" if cause else str(error),
         "refused": cause is None,

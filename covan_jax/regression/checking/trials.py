@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from covan_jax.regression.checking import timing
-from covan_jax.regression.checking.outputs import Array, Difference, compare_arrays
+from covan_jax.regression.checking.outputs import Array, OutputDifference, compare_arrays
 from covan_jax.regression.checking.runner import read_arrays
 from covan_jax.regression.checking.workers import Failure, Setup, Worker
 
@@ -20,7 +20,7 @@ _BEYOND_DOUBT = 3  # a ratio that no accident of one process explains
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckPlan:
     program: str
     old: Setup
     new: Setup
@@ -31,7 +31,9 @@ class Plan:
 
 
 class Trial:
-    def __init__(self, plan: Plan, old: Worker, new: Worker) -> None:
+    """Both sides' processes. `load`, `compile` and `first_run` come in that order, and first."""
+
+    def __init__(self, plan: CheckPlan, old: Worker, new: Worker) -> None:
         self.plan, self.workers = plan, (old, new)
         self.versions: list[str] = []
         self.same_inputs = False
@@ -49,7 +51,9 @@ class Trial:
         return answers
 
     def load(self) -> None:
-        self.versions = self.both(lambda it: it.ask("load", self.plan.program, self.plan.target))
+        self.versions = self.both(
+            lambda worker: worker.ask("load", self.plan.program, self.plan.target)
+        )
         if self.plan.target is None:
             old, new = self.workers
             old.ask("save_inputs", old.folder / "inputs")
@@ -57,20 +61,22 @@ class Trial:
 
     def compile(self, *, dump: bool) -> list[str | None]:
         """For each side, why its dump has no equations, if it has none."""
-        return self.both(lambda it: it.ask("compile", it.folder / "dump" if dump else None))
+        return self.both(
+            lambda worker: worker.ask("compile", worker.folder / "dump" if dump else None)
+        )
 
     def first_run(self) -> list[int]:
         """The resident memory that each side took."""
-        return self.both(lambda it: it.ask("first_run", it.folder / "outputs"))
+        return self.both(lambda worker: worker.ask("first_run", worker.folder / "outputs"))
 
-    def output_differences(self) -> Iterator[tuple[int | None, str, Difference]]:
+    def output_differences(self) -> Iterator[tuple[int | None, str, OutputDifference]]:
         """With the number and the name of each output."""
-        old, new = (read_arrays(it.folder / "outputs") for it in self.workers)
+        old, new = (read_arrays(worker.folder / "outputs") for worker in self.workers)
         if len(old) != len(new):
             yield (
                 None,
                 "the program",
-                Difference(True, f"has {len(new)} outputs, not {len(old)}", 1),
+                OutputDifference(True, f"has {len(new)} outputs, not {len(old)}", 1),
             )
             return
 
@@ -116,7 +122,7 @@ class Trial:
 
 
 @contextmanager
-def started(plan: Plan) -> Iterator[Trial]:
+def started(plan: CheckPlan) -> Iterator[Trial]:
     with TemporaryDirectory(prefix="covan-") as scratch, ExitStack() as stack:
         workers = [
             stack.enter_context(Worker(side, setup, Path(scratch, side), plan.timeout))

@@ -95,7 +95,9 @@ class Worker:
         status = self._process.wait()
         how = f"killed by {signal.Signals(-status).name}" if status < 0 else f"exit status {status}"
         lines = self._log.read_text(errors="replace").strip().splitlines()
-        fatal = [it for it in lines if it[:1] == "F" and it[1:5].isdigit()]  # XLA's, before a stack
+        fatal = [
+            line for line in lines if line[:1] == "F" and line[1:5].isdigit()
+        ]  # XLA's, before a stack
         return ". ".join([how, *(fatal or lines)[-1:]])[:_LAST_WORDS]
 
     def _explained(self, method: str, answer: dict[str, Any]) -> Exception:

@@ -16,8 +16,8 @@ _HERE = os.path.dirname(__file__)
 class _AfterJax:
     """An import hook that serves once."""
 
-    def __init__(self, orders: str) -> None:
-        self._orders = orders
+    def __init__(self, settings: str) -> None:
+        self._settings = settings
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         if name != "jax":
@@ -34,7 +34,7 @@ class _AfterJax:
             try:
                 from covan_jax.running.watcher import start
 
-                start(self._orders)
+                start(self._settings)
             except (ImportError, AttributeError) as error:  # the script still has to run
                 print(f"covan: cannot watch this release of JAX: {error}", file=sys.stderr)
 

@@ -10,7 +10,7 @@ from covan_jax.regression.sides import Side
 _LEAST_SHARE = 0.1
 
 
-class Ledger:
+class Breakdown:
     def __init__(self, side: Side, entries: Iterable[tuple[Site | None, float]]) -> None:
         self.amounts: dict[Place | None, float] = defaultdict(float)
         self._equations: dict[Place | None, set[int]] = defaultdict(set)
@@ -23,10 +23,10 @@ class Ledger:
         return Involved(equations=tuple(sorted(self._equations[place])))
 
 
-def largest_changes(old: Ledger, new: Ledger, whole: float) -> list[tuple[Place, float]]:
+def largest_changes(old: Breakdown, new: Breakdown, whole: float) -> list[tuple[Place, float]]:
     """The places that have a fair part of the whole change, largest first, each with its change."""
     places = filter(None, old.amounts.keys() | new.amounts.keys())
-    changes = [(it, new.amounts[it] - old.amounts[it]) for it in sorted(places)]
+    changes = [(place, new.amounts[place] - old.amounts[place]) for place in sorted(places)]
     changes.sort(key=lambda change: -change[1] / whole)
-    fair = [it for it in changes if it[1] / whole >= _LEAST_SHARE]
-    return fair or [it for it in changes[:1] if it[1] / whole > 0]
+    fair = [change for change in changes if change[1] / whole >= _LEAST_SHARE]
+    return fair or [change for change in changes[:1] if change[1] / whole > 0]
