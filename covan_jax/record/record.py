@@ -55,8 +55,9 @@ class Record(InstructionQueries):
     the tables must not change after the first query.
 
     Example:
-        >>> [str(line) for line in record.lines_of(record.payers(record.kernels[0]).equations)]
-        ['model.py:5']
+        >>> kernel = record.kernels[-1]
+        >>> [str(line) for line in record.lines_of(record.payers(kernel).equations)]
+        [...'model.py:6']
     """
 
     def __init__(self, tables: Tables) -> None:

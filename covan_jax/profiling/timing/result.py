@@ -45,14 +45,14 @@ class Row:
 
     name: str
     site: Site | None  # the one with the largest part of a kernel
-    seconds: float = 0  # its estimated share
-    alone_seconds: float = 0  # in kernels that do nothing else
-    at_most_seconds: float = 0  # in kernels that it has any part in
-    forward_seconds: float = 0
-    backward_seconds: float = 0
-    recompute_seconds: float = 0
-    overhead_seconds: float = 0  # in copies, transposes and collectives that XLA added
-    inferred_seconds: float = 0  # in instructions with no equation, which took a neighbour's
+    seconds: float = 0.0  # its estimated share
+    alone_seconds: float = 0.0  # in kernels that do nothing else
+    at_most_seconds: float = 0.0  # in kernels that it has any part in
+    forward_seconds: float = 0.0
+    backward_seconds: float = 0.0
+    recompute_seconds: float = 0.0
+    overhead_seconds: float = 0.0  # in copies, transposes and collectives that XLA added
+    inferred_seconds: float = 0.0  # in instructions with no equation, which took a neighbour's
     kernels: list[int] = field(default_factory=list)  # positions in `Profile.kernels`
 
     @property

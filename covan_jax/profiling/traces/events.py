@@ -49,8 +49,8 @@ class Events(NamedTuple):
 class Trace:
     """The device events of one process or several.
 
-    `operations` and `tracks` number their keys from 0, and every row refers to one of each. Rows are
-    only appended, and only their ends move. None can be added while a result of `events` lives.
+    `operations` and `tracks` number their keys from 0, and every row refers to one of each. Rows
+    are only appended, and only their ends move. None can be added while a result of `events` lives.
     """
 
     operations: dict[TracedOp, int] = field(default_factory=dict)
