@@ -3,13 +3,14 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from covan_jax import log
 from covan_jax.capture import TARGETS
 from covan_jax.cli import common
 from covan_jax.cli.comparing import add_markdown, add_report, show, write_asked_report
 from covan_jax.regression import Comparison
 from covan_jax.regression.checking.check import check
 from covan_jax.regression.checking.environments import interpreter
-from covan_jax.regression.checking.trials import Plan
+from covan_jax.regression.checking.trials import CheckPlan
 from covan_jax.regression.checking.workers import Setup
 
 Announce = Callable[[str], None]
@@ -45,7 +46,7 @@ def add_running_options(parser: ArgumentParser) -> None:
         parser.add_argument(
             f"--{name}",
             type=_positive,
-            default=getattr(Plan, name),
+            default=getattr(CheckPlan, name),
             metavar=metavar,
             help=f"{purpose} (default: %(default)s)",
         )
@@ -55,7 +56,13 @@ def add_running_options(parser: ArgumentParser) -> None:
 @contextmanager
 def announcing() -> Iterator[Announce]:
     with common.progress_bar("starting") as progress:
-        yield lambda doing: progress(0, 1, doing) if progress else None
+
+        def announce(doing: str) -> None:
+            log.info("%s", doing)
+            if progress:
+                progress(0, 1, doing)
+
+        yield announce
 
 
 def check_sides(
@@ -68,7 +75,7 @@ def check_sides(
         setups.append(Setup(interpreter(side, options.packages, gpu=bool(options.target)), flags))
     old, new = setups
     limits = threshold, options.timeout, options.budget
-    return check(Plan(options.program, old, new, *limits, options.target), announce)
+    return check(CheckPlan(options.program, old, new, *limits, options.target), announce)
 
 
 def configure(parser: ArgumentParser) -> None:

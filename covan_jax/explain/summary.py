@@ -1,12 +1,11 @@
 """What a user first sees of a record."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-import hlo
-from covan_jax.explain.phrases import caveats, cut_table, fate, lines_of, repeated, type_of
+from covan_jax.explain.phrases import caveats, cut_table, fate, repeated, type_of
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import counted, heading, listed, size, table, text
 
@@ -26,24 +25,26 @@ def _shares(counts: Counter[str]) -> str:
 def _overview(record: Record) -> Iterator[RenderableType]:
     tables, program = record.tables, record.tables.program
     where = program.target or program.platform
-    where += f" x{program.devices}" * (program.devices > 1)
-    yield text(program.name, "bold") + text(f"  on {where.strip()}" * bool(where))
+    if program.devices > 1:
+        where = f"{where} x{program.devices}".strip()
+    yield text(program.name, "bold") + text(f"  on {where}" if where else "")
     kernels = [tables.instructions[kernel] for kernel in record.kernels]
     changed = sum(stage.changed for stage in tables.stages[1:])
-    unexplained = sum(not (it.origins or it.equations or it.caused_by) for it in kernels)
-    evidence = _shares(Counter(it.evidence for it in kernels))
+    unexplained = sum(
+        not (instruction.origins or instruction.equations or instruction.caused_by)
+        for instruction in kernels
+    )
+    evidence = _shares(Counter(instruction.evidence for instruction in kernels))
+    if unexplained:
+        evidence += f"; {unexplained} of unknown origin"
+    fates = _shares(Counter(str(equation.fate) for equation in tables.equations))
     rows = [
-        (
-            counted(len(tables.equations), "equation"),
-            _shares(Counter(str(it.fate) for it in tables.equations)),
-        ),
-        (
-            counted(len(kernels), "kernel"),
-            evidence + f"; {unexplained} of unknown origin" * bool(unexplained),
-        ),
-        (counted(len(tables.stages), "stage"), f"{changed} changed the module"),
+        (counted(len(tables.equations), "equation"), fates),
+        (counted(len(kernels), "kernel"), evidence),
     ]
-    yield table(["", ""], rows[: 3 if tables.basis == "passes" else 2])
+    if tables.basis == "passes":
+        rows.append((counted(len(tables.stages), "stage"), f"{changed} changed the module"))
+    yield table(["", ""], rows)
 
 
 def _kernels(record: Record) -> Iterator[RenderableType]:
@@ -51,7 +52,7 @@ def _kernels(record: Record) -> Iterator[RenderableType]:
     groups = defaultdict(list)
     for kernel in record.kernels:
         instruction = record.tables.instructions[kernel]
-        if not instruction.added and (lines := tuple(lines_of(record, instruction.equations))):
+        if not instruction.added and (lines := tuple(record.lines_of(instruction.equations))):
             groups[lines].append(instruction)
     ranked = sorted(groups.items(), key=lambda group: -len(group[0]))[:_MOST_ROWS]
     if ranked:
@@ -63,26 +64,21 @@ def _kernels(record: Record) -> Iterator[RenderableType]:
         yield table(["kernel", "type", "lines"], rows)
 
 
-def _compact(lines: tuple[str, ...] | list[str]) -> str:
+def _compact(lines: Sequence[Line]) -> str:
     by_file = defaultdict(list)
-    for line in lines:
-        file, _, number = line.rpartition(":")
-        by_file[file].append(number)
+    for file, number in lines:
+        by_file[file].append(str(number))
     return listed([f"{file}:{listed(numbers, 10)}" for file, numbers in by_file.items()], 3)
 
 
 def _added(record: Record) -> Iterator[RenderableType]:
-    tables, groups = record.tables, defaultdict(list)
-    sent = {tables.instructions[it.instruction].kernel: it.bytes for it in tables.collectives}
+    groups = defaultdict(list)
     for kernel in record.kernels:
-        it = tables.instructions[kernel]
-        if it.added:
-            shape = hlo.parse_shape(it.shape)
-            moved = sent.get(
-                kernel, (shape.elements[0] if it.opcode == "copy-start" else shape).bytes
-            )
-            cause = _compact(lines_of(record, it.caused_by or it.equations))
-            groups[it.created_by or "", cause].append((moved * (it.executions or 1), it.id))
+        instruction = record.tables.instructions[kernel]
+        if instruction.added:
+            cause = _compact(record.lines_of(record.payers(kernel).equations))
+            moved = record.bytes_of(kernel) * record.runs(kernel)
+            groups[instruction.created_by or "", cause].append((moved, instruction.id))
     ranked = sorted(groups.items(), key=lambda group: -sum(moved for moved, _ in group[1]))
     if ranked:
         yield heading("Data movement that XLA added")

@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from covan_jax import log
+from covan_jax.engine import follow
+from covan_jax.findings import Finding
 from covan_jax.garbage import no_garbage_collection
-from covan_jax.provenance import analyze, load
 from covan_jax.record import storage
 from covan_jax.record.record import Record
 from covan_jax.regression import costs, programs
-from covan_jax.regression.findings import Comparison, Finding, Measure
 from covan_jax.regression.identity import Terms
 from covan_jax.regression.passes import Passes
 from covan_jax.regression.peaks import PEAK, compare_peaks
+from covan_jax.regression.result import Comparison, Measure, worst_first
 from covan_jax.regression.sides import Pair, Side
 from covan_jax.regression.structure import compare_structure
 
@@ -31,7 +33,22 @@ Subject = Record | str | os.PathLike[str]
 
 
 def diff(old: Subject, new: Subject) -> Comparison:
-    """Compare two compilations, each a record, a `.covan` file or a dump folder."""
+    """Compare two compilations of a program. Nothing is run.
+
+    Args:
+        old: A record, a `.covan` file or a dump folder.
+        new: The same. Findings are placed on its lines.
+
+    Returns:
+        The verdict, where the two first differ, and the findings, worst first.
+
+    Raises:
+        CovanError: One of them cannot be read.
+
+    Example:
+        >>> covan.diff("step.covan", covan.trace(step, x)).verdict
+        'same'
+    """
     with no_garbage_collection():
         return compare(Pair(_opened(old), _opened(new)))
 
@@ -40,21 +57,23 @@ def _opened(subject: Subject) -> Record:
     if isinstance(subject, Record):
         return subject
     saved = Path(subject).is_file() and storage.is_record(Path(subject))
-    return load(subject) if saved else analyze(subject)
+    return Record(storage.load(subject)) if saved else follow(subject)
 
 
 def compare(pair: Pair) -> Comparison:
     old, new = pair.old, pair.new
     result = Comparison("same", (_label(old), _label(new)), records=(old.record, new.record))
     result.equations, result.notes = pair.equations, list(_caveats(pair))
+    log.info("comparing the peaks of memory")
     peak, result.findings = compare_peaks(pair)
     result.measures = [*_measures(pair), *peak]
+    log.info("comparing the kernels and the passes")
     terms = Terms(optimised=True)
     before, after = terms.identify(old.final), terms.identify(new.final)
     level, passes = programs.first_difference(pair), Passes(pair)
     result.passes = passes.changes
     if before == after:
-        if level or passes.parting:
+        if level or passes.divergence:
             result.notes.append("The two compilations differ on the way, and end in one program.")
         if not result.findings:
             return result
@@ -66,7 +85,7 @@ def compare(pair: Pair) -> Comparison:
         result.first_difference = level or "hlo"
         result.findings += _explain(pair, passes, result, given_otherwise=level is not None)
     result.verdict = "regressed" if _escalate(pair, result) else "changed"
-    result.findings.sort(key=Finding.rank)
+    result.findings = worst_first(result.findings)
     return result
 
 
@@ -78,8 +97,10 @@ def _explain(
     if not asked:
         # What XLA was given differs at most in its form, so the passes are answerable.
         findings += passes.findings()
-        parted = passes.parting.name if passes.parting else None
-        result.first_pass = parted or next(filter(None, (it.pass_name for it in findings)), None)
+        diverging = passes.divergence.name if passes.divergence else None
+        result.first_pass = diverging or next(
+            filter(None, (finding.pass_name for finding in findings)), None
+        )
     if not (findings or asked):
         message = "the same instructions are connected, grouped or given their buffers otherwise"
         findings.append(Finding("kernel", "change", message))
@@ -89,15 +110,17 @@ def _explain(
 def _label(side: Side) -> str:
     program = side.tables.program
     version = program.versions.get("jax")
-    details = [version and f"jax {version}", program.target or program.platform]
-    return program.name + f" ({', '.join(filter(None, details))})" * any(details)
+    details = ", ".join(
+        filter(None, [version and f"jax {version}", program.target or program.platform])
+    )
+    return f"{program.name} ({details})" if details else program.name
 
 
 def _measures(pair: Pair) -> Iterator[Measure]:
     sides = pair.old, pair.new
     yield Measure("kernels", "count", *(len(side.record.kernels) for side in sides))
     copied, made, sent = (
-        [costs.total(side, listing(side)) for side in sides]
+        [costs.total(side.record, listing(side.record)) for side in sides]
         for listing in (costs.copies, costs.tensors, costs.collectives)
     )
     yield Measure(_WRITTEN, "bytes", copied[0] + made[0], copied[1] + made[1])
@@ -110,18 +133,22 @@ def _measures(pair: Pair) -> Iterator[Measure]:
 def _escalate(pair: Pair, result: Comparison) -> bool:
     """Mark the findings behind each cost that has grown. Two machines' costs do not compare."""
     machines = {
-        (it.tables.program.platform, it.tables.program.target) for it in (pair.old, pair.new)
+        (side.tables.program.platform, side.tables.program.target) for side in (pair.old, pair.new)
     }
     if len({machine for machine in machines if any(machine)}) > 1:
         return False
     grown = {
         kind
-        for it in result.measures
-        if it.new - it.old >= max(LEAST_BYTES, LEAST_GROWTH * it.old)
-        for kind in _KINDS_BEHIND.get(it.name, ())
+        for measure in result.measures
+        if measure.new - measure.old >= max(LEAST_BYTES, LEAST_GROWTH * measure.old)
+        for kind in _KINDS_BEHIND.get(measure.name, ())
     }
-    behind = [it for it in result.findings if it.kind in grown and it.severity == "worse"]
-    heaviest = max((it.weight for it in behind), default=0)
+    behind = [
+        finding
+        for finding in result.findings
+        if finding.kind in grown and finding.severity == "worse"
+    ]
+    heaviest = max((finding.weight for finding in behind), default=0)
     for finding in behind:
         if finding.weight >= LEAST_GROWTH * heaviest:
             finding.severity = "regression"

@@ -1,145 +1,95 @@
 """Two records in common terms, so that what one does can be looked up in the other.
 
-A *site* is one number for an instruction of the first stage and its partner on the other side. A
-*place* is a line of the new code, which an old equation reaches through its partner.
+A *common id* is one number for an instruction of the first stage and its partner on the other side.
+A *place* is a line of the new code, which an old equation reaches through its partner.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-import hlo
+from covan_jax import log
+from covan_jax.findings import Place
 from covan_jax.record.record import Line, Record
-from covan_jax.record.tables import Instruction
 from covan_jax.regression.correspondence import correspond
 from hlo import opcodes
 
 
-class Place(NamedTuple):
-    file: str
-    line: int
-    source: str
-    gone: bool = False  # a line of the old code that has no counterpart
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" + " (old)" * self.gone
-
-
 class Side:
-    def __init__(self, record: Record, parser: hlo.Parser, *, from_first: bool) -> None:
-        """Without a first stage, the final instructions are their own sites."""
+    """One record of a comparison.
+
+    It stands alone when it is made. `Pair` then rewrites `common_id`, and the old side's `places`,
+    and nothing changes after that.
+    """
+
+    def __init__(self, record: Record, *, from_first: bool) -> None:
+        """Without a first stage, the final instructions are their own origins."""
         self.record, self.tables = record, record.tables
         self.instructions = self.tables.instructions
-        self.final = parser.parse(self.tables.final_text)
-        self.first = parser.parse(self.tables.first_text) if from_first else None
+        self.final = record.final_module
+        self.first = record.first_module if from_first else None
         self.equation_of = (  # by origin
-            [it.equation for it in self.tables.origins]
+            [origin.equation for origin in self.tables.origins]
             if from_first
-            else [next(iter(it.equations), None) for it in self.instructions]
+            else [next(iter(instruction.equations), None) for instruction in self.instructions]
         )
-        self.site_of = list(range(len(self.equation_of)))  # by origin
+        self.common_id = list(range(len(self.equation_of)))  # by origin
         lines = [record.line_of(number) for number in range(len(self.tables.equations))]
         places = {line: Place(*line, record.source(line)) for line in set(lines) if line}
         self.places = [line and places[line] for line in lines]  # by equation
 
-    def sites(self, instruction: int) -> frozenset[int]:
+    def common_ids(self, instruction: int) -> frozenset[int]:
         origins = self.instructions[instruction].origins if self.first else (instruction,)
-        return frozenset(map(self.site_of.__getitem__, origins))
+        return frozenset(map(self.common_id.__getitem__, origins))
 
     def equations(self, origins: Iterable[int]) -> list[int]:
-        return sorted({it for it in map(self.equation_of.__getitem__, origins) if it is not None})
+        return sorted(
+            {
+                equation
+                for equation in map(self.equation_of.__getitem__, origins)
+                if equation is not None
+            }
+        )
 
     def place(self, equations: Sequence[int]) -> Place | None:
         """That of the last equation: the earlier ones lead up to it."""
         return next(filter(None, map(self.places.__getitem__, reversed(equations))), None)
 
-    def served(self, instruction: int) -> int:
-        """Itself, or if it comes from no equation, as a copy of an argument, what it is for."""
-        while not self.instructions[instruction].equations and instruction in self._first_user:
-            instruction = self._first_user[instruction]
-        return instruction
-
-    @cached_property
-    def _first_user(self) -> dict[int, int]:
-        numbered = reversed(list(enumerate(self.instructions)))
-        return {operand: n for n, it in numbered for operand in it.operands if operand < n}
-
-    def charged(self, instruction: int) -> tuple[int, ...]:
-        """The equations that are answerable for it."""
-        causes = self.instructions[instruction].caused_by
-        return causes or self.instructions[self.served(instruction)].equations
-
-    def parsed(self, instruction: int) -> hlo.Instruction:
-        return self._by_name[self.instructions[instruction].id.rpartition("/")[2]]
-
-    @cached_property
-    def _by_name(self) -> dict[str, hlo.Instruction]:
-        return {it.name: it for part in self.final.computations for it in part.instructions}
-
     @cached_property
     def computing(self) -> list[int]:
-        return [number for number, it in enumerate(self.instructions) if it.role == "compute"]
+        return [
+            number
+            for number, instruction in enumerate(self.instructions)
+            if instruction.role == "compute"
+        ]
 
     @cached_property
     def computing_at(self) -> dict[int, list[int]]:
-        """By site: the instructions that do its arithmetic."""
-        found = defaultdict(list)
+        """By common id: the instructions that do its arithmetic."""
+        by_id = defaultdict(list)
         for number in self.computing:
-            for site in self.sites(number):
-                found[site].append(number)
-        return dict(found)
-
-    def results(self, kernel: int) -> list[int]:
-        """The instructions whose tensors a kernel writes."""
-        if self.instructions[kernel].opcode != "fusion":
-            return [kernel]
-        name = self.final[self.parsed(kernel).called[0]].root.name
-        prefix = self.instructions[kernel].id.removesuffix(self.parsed(kernel).name)
-        root = self.record.instruction_numbers[prefix + name]
-        several = self.instructions[root].opcode == "tuple"
-        return list(self.instructions[root].operands) if several else [root]
-
-    def producer(self, instruction: int) -> int:
-        """The nearest instruction in its kernel that does more than rearrange one tensor."""
-        it = self.instructions[instruction]
-        while (
-            it.opcode in opcodes.REARRANGING
-            and self.instructions[it.operands[0]].kernel == it.kernel
-        ):
-            if self.instructions[it.operands[0]].opcode == "parameter":
-                break
-            instruction = it.operands[0]
-            it = self.instructions[instruction]
-        return instruction
-
-    def in_loop(self, instruction: int) -> bool:
-        parent = self.instructions[instruction].parent
-        while parent is not None and self.instructions[parent].opcode != "while":
-            parent = self.instructions[parent].parent
-        return parent is not None
-
-
-def runs(instruction: Instruction) -> int:
-    """A loop of unknown length counts once."""
-    return instruction.executions or 1
+            for common in self.common_ids(number):
+                by_id[common].append(number)
+        return dict(by_id)
 
 
 class Pair:
+    """Both sides, aligned. `shared` has the common ids that occur on both."""
+
     def __init__(self, old: Record, new: Record) -> None:
-        parser = hlo.Parser()
+        log.info("aligning %s with %s", old.tables.program.name, new.tables.program.name)
         from_first = bool(old.tables.first_text and new.tables.first_text)
-        self.old = Side(old, parser, from_first=from_first)
-        self.new = Side(new, parser, from_first=from_first)
+        self.old = Side(old, from_first=from_first)
+        self.new = Side(new, from_first=from_first)
         self.relation = correspond(
             self.old.first or self.old.final, self.new.first or self.new.final
         )
-        self.new.site_of = [len(self.old.site_of) + origin for origin in self.new.site_of]
+        self.new.common_id = [len(self.old.common_id) + origin for origin in self.new.common_id]
         for origin, partners in self.relation.partners.items():
-            site = self.new.site_of[origin] = self.old.site_of[partners[0]]
+            common = self.new.common_id[origin] = self.old.common_id[partners[0]]
             for partner in partners[1:]:
-                self.old.site_of[partner] = site
-        self.shared = set(self.old.site_of) & set(self.new.site_of)
+                self.old.common_id[partner] = common
+        self.shared = set(self.old.common_id) & set(self.new.common_id)
         self.equations = self._pair_equations()
         self._move_places()
 

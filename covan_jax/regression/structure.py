@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import hlo
+from covan_jax.findings import Finding, Involved, Place, Severity
+from covan_jax.record.record import Record
 from covan_jax.regression import costs
-from covan_jax.regression.costs import Cost, type_name
-from covan_jax.regression.findings import Finding, Rows, Severity
+from covan_jax.regression.costs import Charge, type_name
 from covan_jax.regression.identity import settings
 from covan_jax.regression.passes import Passes
-from covan_jax.regression.sides import Pair, Place, Side, runs
+from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import listed, size
 from hlo import semantics
 
@@ -32,7 +33,9 @@ class Change(NamedTuple):
 
 
 def compare_structure(pair: Pair, passes: Passes) -> list[Finding]:
-    findings = [it for kind, rule in _RULES.items() for it in _count(kind, rule, pair, passes)]
+    findings = [
+        finding for kind, rule in _RULES.items() for finding in _count(kind, rule, pair, passes)
+    ]
     return findings or list(_count("kernel", _other_changes, pair, passes))
 
 
@@ -44,17 +47,17 @@ def _count(
         alike[change.severity, change.message, change.place].append(change)
     for (severity, message, place), changes in alike.items():
         changes.sort(key=lambda change: -change.weight)
-        olds = sorted({number for it in changes for number in it.old})
-        news = sorted({number for it in changes for number in it.new})
-        sites = set().union(*map(pair.old.sites, olds), *map(pair.new.sites, news))
-        details = list(dict.fromkeys(detail for it in changes for detail in it.details))
+        olds = sorted({number for change in changes for number in change.old})
+        news = sorted({number for change in changes for number in change.new})
+        common_ids = set().union(*map(pair.old.common_ids, olds), *map(pair.new.common_ids, news))
+        details = list(dict.fromkeys(detail for change in changes for detail in change.details))
         maker = passes.both_run("layout") if kind == "layout" else changes[0].maker
         yield Finding(
             kind,
             severity,
             message.replace("{}", listed(details, 3), 1),
             place,
-            passes.blame(sites, maker),
+            passes.blame(common_ids, maker),
             sum(change.repeats for change in changes),
             sum(change.weight for change in changes),
             _rows(pair.old, olds),
@@ -62,10 +65,14 @@ def _count(
         )
 
 
-def _rows(side: Side, instructions: list[int]) -> Rows:
+def _rows(side: Side, instructions: list[int]) -> Involved:
     each = map(side.instructions.__getitem__, instructions)
-    equations = {number for it in each for number in (*it.equations, *it.caused_by)}
-    return Rows(tuple(instructions), tuple(sorted(equations)))
+    equations = {
+        number
+        for instruction in each
+        for number in (*instruction.equations, *instruction.caused_by)
+    }
+    return Involved(tuple(instructions), tuple(sorted(equations)))
 
 
 def _place(side: Side, instruction: int) -> Place | None:
@@ -73,7 +80,12 @@ def _place(side: Side, instruction: int) -> Place | None:
 
 
 def _traffic(side: Side, instruction: int) -> int:
-    return side.parsed(instruction).shape.bytes * runs(side.instructions[instruction])
+    return side.record.bytes_of(instruction) * side.record.runs(instruction)
+
+
+def _in_loop(side: Side, instruction: int) -> bool:
+    controls = side.record.controls(instruction)
+    return any(side.instructions[control].opcode == "while" for control in controls)
 
 
 def _maker(side: Side, instruction: int) -> str | None:
@@ -81,86 +93,91 @@ def _maker(side: Side, instruction: int) -> str | None:
 
 
 def _unmatched(
-    pair: Pair, listing: Callable[[Side], Iterable[Cost]], key: Callable[[Cost], Hashable]
-) -> Iterator[tuple[Side, Cost]]:
-    """The costs that one side alone has. They cancel by site, and failing that by line."""
+    pair: Pair, listing: Callable[[Record], Iterable[Charge]], key: Callable[[Charge], Hashable]
+) -> Iterator[tuple[Side, Charge]]:
+    """The costs that one side alone has. They cancel by common id, and failing that by line."""
     sides = pair.old, pair.new
-    left = [list(listing(side)) for side in sides]
-    homes: tuple[Callable[[Side, Cost], Hashable], ...] = (
-        lambda side, cost: side.sites(cost.instruction),
-        lambda side, cost: side.place(cost.equations),
+    left = [list(listing(side.record)) for side in sides]
+    homes: tuple[Callable[[Side, Charge], Hashable], ...] = (
+        lambda side, charge: side.common_ids(charge.instruction),
+        lambda side, charge: side.place(charge.equations),
     )
     for home in homes:
         keys = [
-            [(home(side, it), key(it), side.in_loop(it.instruction)) for it in own]
+            [
+                (home(side, charge), key(charge), _in_loop(side, charge.instruction))
+                for charge in own
+            ]
             for side, own in zip(sides, left)
         ]
         common = Counter(keys[0]) & Counter(keys[1])
         left = [_without(own, named, common.copy()) for own, named in zip(left, keys)]
-    return ((side, cost) for side, own in zip(sides, left) for cost in own)
+    return ((side, charge) for side, own in zip(sides, left) for charge in own)
 
 
-def _without(own: list[Cost], keys: Sequence[Hashable], dropped: Counter[Any]) -> list[Cost]:
+def _without(own: list[Charge], keys: Sequence[Hashable], dropped: Counter[Any]) -> list[Charge]:
     kept = []
-    for cost, key in zip(own, keys):
+    for charge, key in zip(own, keys):
         dropped[key] -= 1
         if dropped[key] < 0:
-            kept.append(cost)
+            kept.append(charge)
     return kept
 
 
 def _gained_or_lost(
-    pair: Pair, side: Side, cost: Cost, messages: tuple[str, str], detail: str
+    pair: Pair, side: Side, charge: Charge, messages: tuple[str, str], detail: str
 ) -> Change:
-    it, gained = side.instructions[cost.instruction], side is pair.new
-    message = messages[not gained]
-    if side.in_loop(cost.instruction):
-        message += ", inside a loop" + (
-            f" ({it.executions:,} runs a call)" if it.executions else ""
-        )
-    rows = ([], [cost.instruction]) if gained else ([cost.instruction], [])
+    instruction, gained = side.instructions[charge.instruction], side is pair.new
+    message = messages[0] if gained else messages[1]
+    if _in_loop(side, charge.instruction):
+        message += ", inside a loop"
+        if instruction.executions:
+            message += f" ({instruction.executions:,} runs a call)"
+    rows = ([], [charge.instruction]) if gained else ([charge.instruction], [])
     return Change(
         "worse" if gained else "better",
         message,
-        side.place(cost.equations),
+        side.place(charge.equations),
         *rows,
-        cost.bytes * runs(it),
+        charge.bytes * side.record.runs(charge.instruction),
         [detail],
-        _maker(side, cost.instruction),
+        _maker(side, charge.instruction),
     )
 
 
 def _copies(pair: Pair) -> Iterator[Change]:
-    for side, cost in _unmatched(pair, costs.copies, lambda cost: cost.bytes):
-        detail = f"{cost.what} ({size(cost.bytes)})"
-        yield _gained_or_lost(pair, side, cost, ("new copy of {}", "copy of {} removed"), detail)
+    for side, charge in _unmatched(pair, costs.copies, lambda charge: charge.bytes):
+        detail = f"{charge.what} ({size(charge.bytes)})"
+        yield _gained_or_lost(pair, side, charge, ("new copy of {}", "copy of {} removed"), detail)
 
 
 def _collectives(pair: Pair) -> Iterator[Change]:
-    for side, cost in _unmatched(pair, costs.collectives, lambda cost: (cost.what, cost.bytes)):
-        messages = f"new {cost.what} of {{}}", f"{cost.what} of {{}} removed"
-        yield _gained_or_lost(pair, side, cost, messages, size(cost.bytes))
+    for side, charge in _unmatched(
+        pair, costs.collectives, lambda charge: (charge.what, charge.bytes)
+    ):
+        messages = f"new {charge.what} of {{}}", f"{charge.what} of {{}} removed"
+        yield _gained_or_lost(pair, side, charge, messages, size(charge.bytes))
 
 
 def _materialised(pair: Pair) -> Iterator[Change]:
     messages = "newly written to memory: {}", "no longer written to memory: {}"
-    for side, cost in _unmatched(pair, costs.tensors, lambda cost: cost.bytes):
-        yield _gained_or_lost(pair, side, cost, messages, f"{cost.what} ({size(cost.bytes)})")
+    for side, charge in _unmatched(pair, costs.tensors, lambda charge: charge.bytes):
+        yield _gained_or_lost(pair, side, charge, messages, f"{charge.what} ({size(charge.bytes)})")
 
 
 def _library_calls(pair: Pair) -> Iterator[Change]:
-    for side, cost in _unmatched(pair, costs.library_calls, lambda cost: cost.what):
+    for side, charge in _unmatched(pair, costs.library_calls, lambda charge: charge.what):
         change = _gained_or_lost(
-            pair, side, cost, ("now calls {}", "no longer calls {}"), cost.what
+            pair, side, charge, ("now calls {}", "no longer calls {}"), charge.what
         )
         yield change._replace(severity="change")
 
 
 def _fusion(pair: Pair) -> Iterator[Change]:
-    for producer, consumer, others in _parted(pair.old, pair.new):
+    for producer, consumer, others in _separated(pair.old, pair.new):
         change = _fused(pair.old, producer, consumer, "worse", "no longer fused with {}")
         yield change._replace(old=[producer, consumer], new=others)
-    for producer, consumer, others in _parted(pair.new, pair.old):
+    for producer, consumer, others in _separated(pair.new, pair.old):
         change = _fused(pair.new, producer, consumer, "better", "now fused with {}")
         yield change._replace(old=others, new=[producer, consumer])
 
@@ -175,15 +192,15 @@ def _fused(side: Side, producer: int, consumer: int, severity: Severity, message
     return Change(severity, message, place, (), (), weight, [named], maker)
 
 
-def _parted(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
+def _separated(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
     """Neighbours in a kernel of one side, which no kernel of the other side has together."""
     seen = set()
     for consumer in side.computing:
-        it = side.instructions[consumer]
-        if it.kernel == consumer:
+        instruction = side.instructions[consumer]
+        if instruction.kernel == consumer:
             continue
-        for producer in map(side.producer, it.operands):
-            ends = side.sites(producer), side.sites(consumer)
+        for producer in [costs.producer(side.record, operand) for operand in instruction.operands]:
+            ends = side.common_ids(producer), side.common_ids(consumer)
             if side.instructions[producer].role == "compute" and ends not in seen:
                 seen.add(ends)
                 there = [[n for s in end for n in other.computing_at.get(s, ())] for end in ends]
@@ -193,14 +210,16 @@ def _parted(side: Side, other: Side) -> Iterator[tuple[int, int, list[int]]]:
 
 
 def _by_value(side: Side) -> dict[tuple[int, str], list[int]]:
-    """Arithmetic by the tensor that it gives, named by the least site that has it, and opcode."""
-    found = defaultdict(list)
+    """Arithmetic by its tensor, named by the least common id that has it, and by its opcode."""
+    by_value = defaultdict(list)
     for number in side.computing:
-        it = side.instructions[number]
-        held = [side.site_of[link.origin] for link in it.same_value] if side.first else []
-        if sites := held or side.sites(number):
-            found[min(sites), it.opcode].append(number)
-    return found
+        instruction = side.instructions[number]
+        held = (
+            [side.common_id[link.origin] for link in instruction.same_value] if side.first else []
+        )
+        if common_ids := held or side.common_ids(number):
+            by_value[min(common_ids), instruction.opcode].append(number)
+    return by_value
 
 
 def _twins(pair: Pair) -> Iterator[tuple[list[int], list[int]]]:
@@ -210,16 +229,16 @@ def _twins(pair: Pair) -> Iterator[tuple[list[int], list[int]]]:
 
 def _recomputation(pair: Pair) -> Iterator[Change]:
     for olds, news in _twins(pair):
-        was = sum(runs(pair.old.instructions[it]) for it in olds)
-        now = sum(runs(pair.new.instructions[it]) for it in news)
+        was = sum(map(pair.old.record.runs, olds))
+        now = sum(map(pair.new.record.runs, news))
         if was != now:
             message = f"{{}} computed {_times(now)} a call, before {_times(was)}"
-            it = pair.new.instructions[news[0]]
-            weight = abs(now - was) * pair.new.parsed(news[0]).shape.bytes
+            instruction = pair.new.instructions[news[0]]
+            weight = abs(now - was) * pair.new.record.bytes_of(news[0])
             maker = _maker(pair.new, news[0]) if now > was else _maker(pair.old, olds[0])
             severity: Severity = "worse" if now > was else "better"
             place = _place(pair.new, news[0])
-            yield Change(severity, message, place, olds, news, weight, [it.opcode], maker)
+            yield Change(severity, message, place, olds, news, weight, [instruction.opcode], maker)
 
 
 def _times(count: int) -> str:
@@ -228,10 +247,15 @@ def _times(count: int) -> str:
 
 def _arithmetic(side: Side, instruction: int) -> tuple[float, str]:
     """The coarsest rounding of its operands and result, and their types and settings in words."""
-    it = side.parsed(instruction)
-    shapes = [it.shape, *(side.parsed(n).shape for n in side.instructions[instruction].operands)]
+    row = side.record.parsed(instruction)
+    shapes = [
+        row.shape,
+        *(side.record.parsed(n).shape for n in side.instructions[instruction].operands),
+    ]
     floats = sorted({s.dtype for s in shapes if not s.is_tuple and s.dtype[:1] in ("f", "b", "c")})
-    chosen = [f"{key}={it.attributes[key]}" for key in _PRECISION_SETTINGS if key in it.attributes]
+    chosen = [
+        f"{key}={row.attributes[key]}" for key in _PRECISION_SETTINGS if key in row.attributes
+    ]
     return max(map(semantics.epsilon, floats), default=0), " ".join(["/".join(floats), *chosen])
 
 
@@ -239,7 +263,7 @@ def _precision(pair: Pair) -> Iterator[Change]:
     for olds, news in _twins(pair):
         (fine, was), (coarse, now) = _arithmetic(pair.old, olds[0]), _arithmetic(pair.new, news[0])
         if was != now and fine and coarse:
-            it = pair.new.instructions[news[0]]
+            instruction = pair.new.instructions[news[0]]
             yield Change(
                 "worse" if coarse > fine else "change",
                 f"{{}} computed in {now}, before in {was}",
@@ -247,8 +271,8 @@ def _precision(pair: Pair) -> Iterator[Change]:
                 olds,
                 news,
                 _traffic(pair.new, news[0]),
-                [it.opcode],
-                it.created_by,
+                [instruction.opcode],
+                instruction.created_by,
             )
 
 
@@ -258,13 +282,18 @@ def _in_memory(shape: hlo.Shape) -> list[int]:
 
 def _layouts(pair: Pair) -> Iterator[Change]:
     """Of tensors that both sides write. XLA may change a layout by reordering the dimensions."""
-    written = [{cost.instruction for cost in costs.tensors(it)} for it in (pair.old, pair.new)]
+    written = [
+        {charge.instruction for charge in costs.tensors(side.record)}
+        for side in (pair.old, pair.new)
+    ]
     for olds, news in _twins(pair):
-        was, now = pair.old.parsed(olds[0]).shape, pair.new.parsed(news[0]).shape
+        was, now = pair.old.record.parsed(olds[0]).shape, pair.new.record.parsed(news[0]).shape
         if olds[0] not in written[0] or news[0] not in written[1] or was.is_tuple or now.is_tuple:
             continue
         if was.dims == now.dims:
-            orders = [[a for a in it.minor_to_major if it.dims[a] > 1] for it in (was, now)]
+            orders = [
+                [a for a in shape.minor_to_major if shape.dims[a] > 1] for shape in (was, now)
+            ]
         else:
             orders = [_in_memory(was), _in_memory(now)]
         if orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1]):
@@ -273,28 +302,34 @@ def _layouts(pair: Pair) -> Iterator[Change]:
             yield Change("change", "{}", place, olds, news, weight, [detail])
 
 
-def _all_instructions(side: Side) -> Iterator[Cost]:
-    for number, it in enumerate(side.instructions):
-        if it.role != "plumbing":
-            parsed = side.parsed(number)
-            form = f"{it.opcode} {type_name(parsed.shape)}"
-            whole = f"{form}\n{it.shape} {parsed.operation.literal} {settings(parsed)}"
-            yield Cost(number, whole, parsed.shape.bytes, it.equations)
+def _all_instructions(record: Record) -> Iterator[Charge]:
+    for number, instruction in enumerate(record.tables.instructions):
+        if instruction.role != "plumbing":
+            parsed = record.parsed(number)
+            form = f"{instruction.opcode} {type_name(parsed.shape.leaves())}"
+            whole = f"{form}\n{instruction.shape} {parsed.operation.literal} {settings(parsed)}"
+            yield Charge(number, whole, record.bytes_of(number), instruction.equations)
 
 
 def _other_changes(pair: Pair) -> Iterator[Change]:
     """For a difference that no rule has a word for, such as a kernel's tile size."""
-    left = list(_unmatched(pair, _all_instructions, lambda cost: cost.what))
+    left = list(_unmatched(pair, _all_instructions, lambda charge: charge.what))
     if pair.new.first and pair.relation.other_values:  # the lines that ask for them are named
-        left = [(side, it) for side, it in left if side.parsed(it.instruction).opcode != "constant"]
-    forms = [(side.place(it.equations), it.what.partition("\n")[0]) for side, it in left]
+        left = [
+            (side, charge)
+            for side, charge in left
+            if side.record.parsed(charge.instruction).opcode != "constant"
+        ]
+    forms = [
+        (side.place(charge.equations), charge.what.partition("\n")[0]) for side, charge in left
+    ]
     sides = defaultdict(set)
     for form, (side, _) in zip(forms, left):
         sides[form].add(side)
-    for form, (side, cost) in zip(forms, left):
+    for form, (side, charge) in zip(forms, left):
         both = len(sides[form]) == 2
         messages = ("other settings for {}",) * 2 if both else ("new {}", "{} removed")
-        change = _gained_or_lost(pair, side, cost, messages, form[1])
+        change = _gained_or_lost(pair, side, charge, messages, form[1])
         yield change._replace(severity="change", repeats=int(not both or side is pair.new))
 
 

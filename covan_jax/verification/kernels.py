@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covan_jax import log
+from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
 from covan_jax.taps.probes import Probe, is_one_kernel
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
-from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
-from covan_jax.verification.verdict import Finding, Verification
+from covan_jax.verification.reference import Difference, Observation, Observed, Reference
+from covan_jax.verification.verdict import Verification
 from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported
 from hlo.semantics.values import hold
@@ -18,7 +20,7 @@ KEPT_EXECUTIONS = 4  # of a kernel in a loop: the first three and the last
 BYTES_PER_RUN = 1 << 30  # of taps. A larger program runs several times.
 
 
-class _Kernel(NamedTuple):
+class _ProbedKernel(NamedTuple):
     number: int
     instruction: Instruction
     probes: dict[tuple[str, int], Probe]  # of its operands and its results
@@ -30,6 +32,7 @@ def check_kernels(
     tally, instructions = result.tally("kernels"), compilation.record.tables.instructions
     for batch in _batches(compilation, list(_kernels(compilation, result))):
         probes = dict.fromkeys(probe for kernel in batch for probe in kernel.probes.values())
+        log.info("running %d kernels with %d taps", len(batch), len(probes))
         _, logs = Probed(compilation, list(probes))(arguments)
         for kernel in batch:
             probe = next(iter(kernel.probes.values()))
@@ -45,38 +48,47 @@ def check_kernels(
             else:
                 tally.skip("it did not run on these inputs")
             if difference:
-                it = instructions[kernel.number]
+                instruction = instructions[kernel.number]
                 message = (
-                    f"The code of the kernel {it.id} disagrees with its own HLO: {difference}."
+                    f"The code of the kernel {instruction.id} disagrees with its own HLO: "
+                    f"{difference}."
                 )
-                result.add(Finding("kernel", message, it.equations, instruction=kernel.number))
+                result.add("kernel", message, instruction.equations, instruction=kernel.number)
 
 
-def _kernels(compilation: Compilation, result: Verification) -> Iterator[_Kernel]:
+def _kernels(compilation: Compilation, result: Verification) -> Iterator[_ProbedKernel]:
     outline, record = compilation.outline, compilation.record
-    calls = (n for n, it in enumerate(record.tables.instructions) if it.opcode == "call")
+    calls = (
+        n
+        for n, instruction in enumerate(record.tables.instructions)
+        if instruction.opcode == "call"
+    )
     for number in sorted([*record.kernels, *calls]):
         row = record.tables.instructions[number]
-        it = outline.instructions[row.id.rpartition("/")[2]]
-        if any(map(is_one_kernel, outline.enclosing(it.name))) or is_uninitialised(it):
+        instruction = outline.instructions[record.name_of(number)]
+        if any(map(is_one_kernel, outline.enclosing(instruction.name))) or is_uninitialised(
+            instruction
+        ):
             continue
-        if it.opcode == "call" and not is_one_kernel(it):
+        if instruction.opcode == "call" and not is_one_kernel(instruction):
             continue
         capacity = min(row.executions or KEPT_EXECUTIONS, KEPT_EXECUTIONS)
         probes = {
             (name, leaf): Probe(name, leaf, capacity)
-            for name in (*it.operands, it.name)
+            for name in (*instruction.operands, instruction.name)
             for leaf, shape in enumerate(outline.instructions[name].shape.leaves())
             if shape.size
         }
         if probes and all(outline.can_probe(*place) for place in probes):
-            yield _Kernel(number, it, probes)
+            yield _ProbedKernel(number, instruction, probes)
         else:
             result.tally("kernels").skip("it is in a loop's test, or cannot be tapped")
 
 
-def _batches(compilation: Compilation, kernels: list[_Kernel]) -> Iterator[list[_Kernel]]:
-    batch: list[_Kernel] = []
+def _batches(
+    compilation: Compilation, kernels: list[_ProbedKernel]
+) -> Iterator[list[_ProbedKernel]]:
+    batch: list[_ProbedKernel] = []
     sizes: dict[Probe, int] = {}
     total = 0
     for kernel in kernels:
@@ -92,9 +104,13 @@ def _batches(compilation: Compilation, kernels: list[_Kernel]) -> Iterator[list[
 
 
 def _difference(
-    compilation: Compilation, kernel: _Kernel, logs: dict[Probe, Log], run: int, inputs: Inputs
+    compilation: Compilation,
+    kernel: _ProbedKernel,
+    logs: dict[Probe, Log],
+    run: int,
+    inputs: Inputs,
 ) -> Difference | None:
-    it, outline = kernel.instruction, compilation.outline
+    instruction, outline = kernel.instruction, compilation.outline
 
     def real(name: str, shape: Shape, numbers: Iterator[int]) -> Any:
         if shape.is_tuple:
@@ -102,18 +118,21 @@ def _difference(
         probe = kernel.probes.get((name, next(numbers)))
         return hold(logs[probe].values[run] if probe else np.zeros(shape.dims), shape.dtype)
 
-    shapes = [outline.instructions[name].shape for name in (*it.operands, it.name)]
+    shapes = [
+        outline.instructions[name].shape for name in (*instruction.operands, instruction.name)
+    ]
     *operands, results = (
         real(name, shape, iter(range(len(shape.leaves()))))
-        for name, shape in zip((*it.operands, it.name), shapes)
+        for name, shape in zip((*instruction.operands, instruction.name), shapes)
     )
 
     def evaluate(trial: int | None) -> Observed:
-        value = Bound(it, shapes[:-1], outline.module, inputs.rounding(trial)).compute(operands)
-        pairs = enumerate(zip(leaves(value), it.shape.leaves()))
-        return {k: Tensor(x, shape.dtype) for k, (x, shape) in pairs}
+        value = Bound(instruction, shapes[:-1], outline.module, inputs.rounding(trial)).compute(
+            operands
+        )
+        pairs = enumerate(zip(leaves(value), instruction.shape.leaves()))
+        return {k: Observation(x, shape.dtype) for k, (x, shape) in pairs}
 
-    reference, found = Reference(evaluate), list(leaves(results))
-    if it.opcode == "custom-call" and len(found) > 1 and found[-1].dtype.itemsize == 1:
-        found.pop()  # a library's scratch memory
-    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(found))), None)
+    reference = Reference(evaluate)
+    arrays = list(leaves(results))[: len(without_workspace(instruction.opcode, instruction.shape))]
+    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(arrays))), None)

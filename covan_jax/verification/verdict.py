@@ -2,20 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
 
 from covan_jax.display import Displayed
+from covan_jax.findings import Finding, Involved, Place
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import heading, table, text
 
 Kind = Literal["lowering", "pass", "kernel", "runtime", "link", "non-finite"]
 
 # In the order of the pipeline, with where the numbers part. The last two are no mismatch.
-_PLACES: dict[Kind, str | None] = {
+_LEVELS: dict[str, str | None] = {
     "lowering": "stablehlo",
     "pass": "hlo",
     "kernel": "runtime",
@@ -27,18 +28,6 @@ _MOST_FINDINGS = 10
 _MOST_LINES = 12
 
 
-@dataclass(frozen=True)
-class Finding:
-    kind: Kind
-    message: str
-    equations: tuple[int, ...] = ()
-    pass_name: str | None = None
-    stage: int | None = None
-    instruction: int | None = None  # of the final program
-    before: tuple[str, ...] = ()  # the rewrite
-    after: tuple[str, ...] = ()
-
-
 @dataclass
 class Tally:
     """Of one sort of thing. What was not evaluated is counted by its reason."""
@@ -48,8 +37,10 @@ class Tally:
     unevaluated: Counter[str] = field(default_factory=Counter)
 
     def count(self, differs: object) -> None:
-        self.differed += bool(differs)
-        self.agreed += not differs
+        if differs:
+            self.differed += 1
+        else:
+            self.agreed += 1
 
     def skip(self, reason: str, count: int = 1) -> None:
         if count:
@@ -58,35 +49,75 @@ class Tally:
 
 @dataclass
 class Verification(Displayed):
+    """What `verify` found, and how much it looked at. It prints as a report.
+
+    Attributes:
+        record: The program.
+        invented_inputs: Whether they were pseudo-random, as for a dump.
+        findings: Always in the order of the pipeline, the earliest first.
+        tallies: By what was compared.
+        resolution: The median tolerance of an output, relative to its size.
+    """
+
     record: Record
     invented_inputs: bool
-    findings: list[Finding] = field(default_factory=list)  # the earliest in the pipeline first
+    findings: list[Finding] = field(default_factory=list)
     tallies: dict[str, Tally] = field(default_factory=dict)
-    resolution: float | None = None  # the median tolerance of an output, relative to its size
+    resolution: float | None = None
 
     def tally(self, name: str) -> Tally:
+        """The tally of one sort of thing, which starts empty."""
         return self.tallies.setdefault(name, Tally())
 
-    def add(self, finding: Finding) -> None:
+    def add(
+        self,
+        kind: Kind,
+        message: str,
+        equations: tuple[int, ...] = (),
+        *,
+        instruction: int | None = None,
+        pass_name: str | None = None,
+        stage: int | None = None,
+        before: tuple[str, ...] = (),
+        after: tuple[str, ...] = (),
+    ) -> None:
+        """Note a finding about some equations, whose place is the first of their lines."""
+        finding = Finding(
+            kind,
+            "regression" if _LEVELS[kind] else "change",
+            message,
+            pass_name=pass_name,
+            new=Involved(() if instruction is None else (instruction,), equations),
+            stage=stage,
+            before=before,
+            after=after,
+        )
+        if lines := self.lines(finding):
+            finding.place = Place(*lines[0], self.record.source(lines[0]))
         self.findings.append(finding)
-        self.findings.sort(key=lambda it: (list(_PLACES).index(it.kind), it.stage or 0))
+        self.findings.sort(key=lambda known: (list(_LEVELS).index(known.kind), known.stage or 0))
 
     @property
     def first_difference(self) -> str | None:
-        return _PLACES[self.findings[0].kind] if self.findings else None
+        """ "stablehlo", "hlo" or "runtime"; None if the numbers were kept."""
+        return _LEVELS[self.findings[0].kind] if self.findings else None
 
     @property
     def verdict(self) -> Literal["same", "mismatch"]:
+        """ "same" speaks only for what was evaluated."""
         return "mismatch" if self.first_difference else "same"
 
     @property
     def unevaluated(self) -> int:
+        """How many comparisons could not be made."""
         return sum(tally.unevaluated.total() for tally in self.tallies.values())
 
     def lines(self, finding: Finding) -> list[Line]:
+        """The user's lines of a finding's equations, in their order."""
         return list(dict.fromkeys(filter(None, map(self.record.line_of, finding.equations))))
 
     def to_dict(self) -> dict[str, Any]:
+        """The answer as plain data, which is what `--json` writes."""
         return {
             "verdict": self.verdict,
             "first_difference": self.first_difference,
@@ -102,9 +133,18 @@ class Verification(Displayed):
 
     def _rows(self, finding: Finding) -> Iterable[dict[str, Any]]:
         """One for each of its lines."""
-        row, instructions = asdict(finding), self.record.tables.instructions
-        row["pass"], number = row.pop("pass_name"), finding.instruction
-        row["kernel"] = None if number is None else instructions[instructions[number].kernel].id
+        instructions, number = self.record.tables.instructions, finding.instruction
+        row = {
+            "kind": finding.kind,
+            "message": finding.message,
+            "equations": finding.equations,
+            "stage": finding.stage,
+            "instruction": number,
+            "before": finding.before,
+            "after": finding.after,
+            "pass": finding.pass_name,
+            "kernel": None if number is None else instructions[instructions[number].kernel].id,
+        }
         places = [line._asdict() for line in self.lines(finding)]
         return [row | place for place in places or [{"file": None, "line": None}]]
 
@@ -117,12 +157,12 @@ class Verification(Displayed):
         rows = [
             (
                 name,
-                f"{it.agreed:,}",
-                f"{it.differed:,}",
-                f"{it.unevaluated.total():,}",
-                _reasons(it),
+                f"{tally.agreed:,}",
+                f"{tally.differed:,}",
+                f"{tally.unevaluated.total():,}",
+                _reasons(tally),
             )
-            for name, it in self.tallies.items()
+            for name, tally in self.tallies.items()
         ]
         columns = ["compared", ">agree", ">differ", ">not evaluated", "because"]
         parts += [text(""), table(columns, rows)]
@@ -136,7 +176,7 @@ class Verification(Displayed):
         inputs = "pseudo-random inputs" if self.invented_inputs else "its inputs"
         if self.verdict == "mismatch":
             return text(f"mismatch: compiling {name} changed its numbers on {inputs}", "bold red")
-        rest = f" ({self.unevaluated:,} not evaluated)" * bool(self.unevaluated)
+        rest = f" ({self.unevaluated:,} not evaluated)" if self.unevaluated else ""
         return text(
             f"same: {name} keeps its numbers on {inputs}, up to rounding{rest}", "bold green"
         )
