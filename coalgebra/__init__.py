@@ -3,7 +3,16 @@
 from coalgebra.aut import SILENT_LABELS, AutError, Automaton, read_aut
 from coalgebra.branching import branching_bisimulation
 from coalgebra.formula import Formula, Observes, Step
-from coalgebra.functor import Functor, Labelled, Multiset, Ordered, Powerset, Weighted, refine
+from coalgebra.functor import (
+    Functor,
+    Labelled,
+    Multiset,
+    Ordered,
+    Powerset,
+    Weighted,
+    approximants,
+    refine,
+)
 from coalgebra.strong import bisimulation
 from coalgebra.sweep import Sweep
 from coalgebra.system import System, quotient
@@ -24,6 +33,7 @@ __all__ = [
     "Sweep",
     "System",
     "Weighted",
+    "approximants",
     "bisimulation",
     "branching_bisimulation",
     "quotient",

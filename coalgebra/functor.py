@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import Protocol, TypeVar
 
 from coalgebra.partition import Partition, number
-from coalgebra.system import Move
+from coalgebra.system import Move, System
 
 Shape = TypeVar("Shape")
 Shape_contra = TypeVar("Shape_contra", contravariant=True)
@@ -81,6 +81,16 @@ def refine(
     for _ in rounds(functor, shapes, partition):
         pass
     return number(partition.block_of)
+
+
+def approximants(system: System, depth: int) -> list[list[int]]:
+    """For 0 to `depth` steps: each state's class among those that so many cannot tell apart."""
+    partition = Partition(system.observations)
+    refinement, classes = rounds(Labelled(), system.moves(), partition), []
+    for _ in range(depth + 1):
+        classes.append(number(partition.block_of))
+        next(refinement, None)
+    return classes
 
 
 def rounds(

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import hlo
-from covan_jax.engine.graph.alphabet import Actions
+from covan_jax import log
 from covan_jax.engine.graph.graph import Graph
-from covan_jax.engine.graph.quotient import Quotient
-from covan_jax.engine.graph.unfolding import unfold
+from covan_jax.engine.graph.listing import Listing
 from covan_jax.engine.lineage.follower import Follower
-from covan_jax.engine.lineage.lineage import NOTHING, union
-from covan_jax.engine.lineage.listing import Listing
+from covan_jax.engine.lineage.lineage import union
 from covan_jax.engine.source import Source, read_source
 from covan_jax.engine.tabulate.annotation import Annotator
 from covan_jax.engine.tabulate.attribution import Attribution
@@ -21,10 +19,12 @@ from covan_jax.engine.tabulate.skeleton import list_collectives, skeleton
 from covan_jax.errors import CovanError
 from covan_jax.garbage import no_garbage_collection
 from covan_jax.record.record import Record
-from covan_jax.record.tables import Stage, Tables
+from covan_jax.record.tables import Reason, Stage, Tables
 
 Progress = Callable[[int, int, str], None]
 """Is told how many stages are done, how many there are, and the pass that comes next."""
+
+_METADATA_ALONE = Reason("", "only the last stage was dumped, so there is only XLA's metadata")
 
 
 def follow(
@@ -32,7 +32,7 @@ def follow(
     module: str | int | None = None,
     progress: Progress | None = None,
 ) -> Record:
-    """The provenance of the compilation that XLA dumped in a folder.
+    """The record of the compilation that XLA dumped in a folder.
 
     `module` is a name or a number, and chooses among several compilations.
     """
@@ -43,6 +43,7 @@ def follow(
                 f"the dump of {dump} is cut off: it has no after_optimizations file. "
                 f"Its last stage is {dump.stages[-1].path.name}"
             )
+        log.info("reading %s, which has %d stages", dump, len(dump.stages))
         with no_garbage_collection():
             first, *later = dump.stages
             tables = _from_stages(dump, progress) if later else _from_metadata(first)
@@ -66,43 +67,43 @@ def _naming(stage: hlo.Stage) -> Iterator[None]:
         ) from error
 
 
-def _read(
-    stage: hlo.Stage, parser: hlo.Parser, text: str, actions: Actions
-) -> tuple[Graph, Source]:
+def _begin(stage: hlo.Stage, parser: hlo.Parser, text: str) -> tuple[Graph, Source]:
     """The earliest stage that there is, and what its metadata or a capture says of the program."""
     module = parser.parse(text, str(stage.path))
-    graph = unfold(module, actions, listed=True)  # first, since it enforces the limits
-    return graph, read_source(stage.path.parent, module)
+    with _naming(stage):
+        graph = Graph.of(module)  # first, since it enforces the limits
+        return graph, read_source(stage.path.parent, module)
 
 
 def _follow(dump: hlo.Dump, progress: Progress | None) -> tuple[Follower, Source, list[Stage], str]:
     """Through all the stages. Gives the text of the last too."""
-    parser, actions, text = hlo.Parser(), Actions(), dump.stages[0].read()
+    parser, text = hlo.Parser(), dump.stages[0].read()
+    graph, source = _begin(dump.stages[0], parser, text)
     with _naming(dump.stages[0]):
-        graph, source = _read(dump.stages[0], parser, text, actions)
-        follower = Follower(graph, actions, source.equation_of)
+        follower = Follower(graph, [stage.pass_name for stage in dump.stages], source)
     stages = [Stage("", "", True)]
     for number, stage in enumerate(dump.stages[1:], 1):
         if progress:
             progress(number, len(dump.stages), stage.pass_name)
-        changed, last = text != (text := stage.read()), stage is dump.stages[-1]
-        stages.append(Stage(stage.pass_name, stage.pipeline, changed))
-        if changed or last:
+        earlier, text = text, stage.read()
+        stages.append(Stage(stage.pass_name, stage.pipeline, text != earlier))
+        del earlier
+        if stages[-1].changed:
             module = parser.parse(text, str(stage.path))
-            if last:
-                del parser
             with _naming(stage):
-                follower.advance(unfold(module, actions, listed=last), number, stage.leap)
+                follower.advance(module, number, skips_passes=stage.leap)
     return follower, source, stages, text
 
 
 def _from_stages(dump: hlo.Dump, progress: Progress | None) -> Tables:
     follower, source, stages, text = _follow(dump, progress)
-    passes, listing = [stage.pass_name for stage in stages], Listing(follower.stage.graph)
-    instructions = skeleton(follower.stage, listing, text)
-    attributed = Attribution(follower).run()
-    Annotator(follower, listing, instructions, attributed, passes).run()
-    follower.settle(passes, attributed)
+    log.info("filling the tables")
+    with _naming(dump.stages[-1]):
+        listing = Listing(follower.graph)
+    instructions = skeleton(listing, text)
+    attributed = Attribution(follower, listing).run()
+    Annotator(follower, listing, instructions, attributed).run()
+    follower.settle(attributed.values())
     incidental = follower.fills, follower.silent
     settle_fates(source.equations, follower.origins, incidental, follower.merged_into())
     settle_kernels(source.equations, instructions)
@@ -114,25 +115,29 @@ def _from_stages(dump: hlo.Dump, progress: Progress | None) -> Tables:
         origins=follower.origins,
         instructions=instructions,
         stages=stages,
-        events=follower.events,
+        events=follower.log.events,
         collectives=list_collectives(listing, instructions, follower.lineages),
         first_text=source.scrub(dump.stages[0].read()),
         final_text=source.scrub(text),
+        reasons=list(follower.log.reasons),
     )
 
 
 def _from_metadata(stage: hlo.Stage) -> Tables:
     """With the last stage alone there is nothing to observe, and every answer is inferred."""
-    text, actions = stage.read(), Actions()
+    text = stage.read()
+    graph, source = _begin(stage, hlo.Parser(), text)
     with _naming(stage):
-        graph, source = _read(stage, hlo.Parser(), text, actions)
         listing = Listing(graph)
-        instructions = skeleton(Quotient(graph, actions), listing, text)
-    for it in reversed(instructions):
-        if it.id in source.equation_of:
-            it.equations = union([it.equations, (source.equation_of[it.id],)])
-        if it.parent is not None and (around := instructions[it.parent]).role == "fusion":
-            around.equations = union([around.equations, it.equations])
+        instructions = skeleton(listing, text)
+    for instruction in reversed(instructions):
+        instruction.reason = 0
+        if instruction.id in source.equation_of:
+            own = (source.equation_of[instruction.id],)
+            instruction.equations = union([instruction.equations, own])
+        around = None if instruction.parent is None else instructions[instruction.parent]
+        if around and around.role == "fusion":
+            around.equations = union([around.equations, instruction.equations])
     for equation in source.equations:
         equation.fate = equation.fate or "computed"
     settle_kernels(source.equations, instructions)
@@ -145,7 +150,8 @@ def _from_metadata(stage: hlo.Stage) -> Tables:
         instructions=instructions,
         stages=[Stage("", "", True)],
         events=[],
-        collectives=list_collectives(listing, instructions, [NOTHING] * len(graph)),
+        collectives=list_collectives(listing, instructions, {}),
         first_text="",
         final_text=source.scrub(text),
+        reasons=[_METADATA_ALONE],
     )

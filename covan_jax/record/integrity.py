@@ -25,8 +25,9 @@ _REFERENCES = {
         "equations": "equations",
         "caused_by": "equations",
         "history": "events",
+        "reason": "reasons",
     },
-    "events": {"stage": "stages", "origins": "origins"},
+    "events": {"stage": "stages", "origins": "origins", "reason": "reasons"},
     "collectives": {"instruction": "instructions"},
     "buffers": {"instruction": "instructions", "allocation": "allocations"},
 }

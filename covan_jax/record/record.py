@@ -247,6 +247,7 @@ class Record(InstructionQueries):
 
     def instruction_dicts(self, numbers: range | list[int]) -> list[dict[str, Any]]:
         instructions, names = self.tables.instructions, [it.id for it in self.tables.origins]
+        reasons = list(map(str, self.tables.reasons))
         return [
             {
                 "id": it.id,
@@ -261,6 +262,7 @@ class Record(InstructionQueries):
                 "caused_by": list(it.caused_by),
                 "created_by": it.created_by,
                 "evidence": it.evidence,
+                "reason": None if it.reason is None else reasons[it.reason],
             }
             for it in map(instructions.__getitem__, numbers)
         ]

@@ -10,9 +10,10 @@ import msgspec
 from covan_jax.errors import CovanError
 from covan_jax.files import write_atomically
 from covan_jax.record.integrity import broken_reference
+from covan_jax.record.migration import from_version_1
 from covan_jax.record.tables import Tables
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 2 << 30  # of the tables, uncompressed
 _HEADER = re.compile(rb"covan record (\d{1,6})\n")
 
@@ -36,9 +37,10 @@ def load(path: str | os.PathLike[str]) -> Tables:
         raise CovanError(f"cannot read {path}: {error.strerror}") from error
     if header is None:
         raise CovanError(f"{path} is not a covan record")
-    if int(header[1]) != VERSION:
+    version = int(header[1])
+    if not 1 <= version <= VERSION:
         raise CovanError(
-            f"{path} has format version {int(header[1])}, and this covan reads version {VERSION}. "
+            f"{path} has format version {version}, and this covan reads versions 1 to {VERSION}. "
             "Upgrade covan-jax to open it"
         )
     try:
@@ -53,4 +55,6 @@ def load(path: str | os.PathLike[str]) -> Tables:
         raise CovanError(f"{path} is damaged: {error}") from error
     if problem := broken_reference(tables):
         raise CovanError(f"{path} is damaged: {problem}")
+    if version == 1:
+        from_version_1(tables)
     return tables

@@ -100,6 +100,7 @@ class Instruction(Struct, array_like=True, gc=False):
     added: bool  # data movement or communication that XLA added
     trip_count: int | None  # of a loop, where it is known
     executions: int | None  # per call of the program, at most; none inside a loop of unknown length
+    reason: int | None = None  # if it is inferred
 
 
 class Event(Struct, array_like=True, gc=False):
@@ -111,6 +112,17 @@ class Event(Struct, array_like=True, gc=False):
     before: tuple[str, ...]  # instructions, as text
     after: tuple[str, ...]
     evidence: Evidence
+    reason: int | None = None  # if it is inferred
+
+
+class Reason(Struct, frozen=True, array_like=True):
+    """Why a link is inferred."""
+
+    pass_name: str  # "" where no pass was observed
+    cause: str  # what stopped the check
+
+    def __str__(self) -> str:
+        return f"{self.pass_name}: {self.cause}" if self.pass_name else self.cause
 
 
 class Stage(Struct, array_like=True):
@@ -182,3 +194,4 @@ class Tables(Struct):
     allocations: list[Allocation] = []
     buffers: list[Buffer] = []
     schedule: list[int | None] = []  # instructions; a loop comes after its body
+    reasons: list[Reason] = []

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from covan_jax import log
+from covan_jax.engine import align
 from covan_jax.findings import Place
 from covan_jax.record.record import Line, Record
-from covan_jax.regression.correspondence import correspond
 from hlo import opcodes
 
 
@@ -81,9 +81,7 @@ class Pair:
         from_first = bool(old.tables.first_text and new.tables.first_text)
         self.old = Side(old, from_first=from_first)
         self.new = Side(new, from_first=from_first)
-        self.relation = correspond(
-            self.old.first or self.old.final, self.new.first or self.new.final
-        )
+        self.relation = align(self.old.first or self.old.final, self.new.first or self.new.final)
         self.new.common_id = [len(self.old.common_id) + origin for origin in self.new.common_id]
         for origin, partners in self.relation.partners.items():
             common = self.new.common_id[origin] = self.old.common_id[partners[0]]

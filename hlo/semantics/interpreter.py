@@ -143,6 +143,15 @@ class Bound:
         except _MISFITS as error:
             raise Unsupported(f"{instruction} is malformed: {error!r}") from error
 
+    @cached_property
+    def obstacle(self) -> str:
+        """Why it cannot be evaluated, whatever it calls; "" if it can."""
+        try:
+            _ = self._rule
+        except Unsupported as error:
+            return str(error)
+        return ""
+
     @property
     def reads(self) -> tuple[int, ...] | None:
         """How many elements of each operand `sample` reads for one of the result, if it can."""

@@ -135,7 +135,10 @@ def test_edits_in_every_layer_are_found_without_checking_each(tmp_path):
     old, new = (traced(tmp_path / "model.py", it, small) for it in (source, edited))
     result = covan.diff(old, new)
     said = {it.place.line: it.message for it in of_kind(result, "program")}
-    assert said == {5: "gives other values at add: 0.01 in place of 1e-05", 6: "now has abs"}
+    assert said == {
+        5: "gives other values at add: 0.01 in place of 1e-05",
+        6: "gives other values at dot: abs in place of multiply; now has abs",
+    }
     assert "inferred" in result.notes[0]
     # Each layer is paired with its own, so the order is kept.
     tanhs = [b for a, b in result.equations if old.tables.equations[a].primitive == "tanh"]

@@ -4,9 +4,8 @@ import numpy as np
 
 from covan_jax.engine.check.evaluation import Evaluation, Plan
 from covan_jax.engine.check.inputs import Array, Trial
-from covan_jax.engine.check.regions import Region
+from covan_jax.engine.check.regions import Region, Verdict
 from covan_jax.engine.graph.actions import Kind
-from covan_jax.engine.match.relation import Verdict
 from covan_jax.modes import Positions
 from hlo import semantics
 from hlo.semantics.comparison import distance, identical, is_inexact, magnitude

@@ -12,8 +12,7 @@ from covan_jax.engine.check.discovery import discover_order
 from covan_jax.engine.check.evaluation import MAX_COST, Evaluation, Plan, plan, viewed
 from covan_jax.engine.check.inputs import Trial, bits, trials
 from covan_jax.engine.check.reductions import same_reduction
-from covan_jax.engine.check.regions import Region
-from covan_jax.engine.match.relation import Verdict
+from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome, Region, Verdict, unknown
 from covan_jax.modes import Modes, Positions, plain
 from hlo import semantics
 
@@ -22,80 +21,85 @@ _FEWEST_SAMPLES = 8
 _USUAL_COST = 30_000  # in elements, for one trial
 _COST_OF_A_TERM = 2_000
 
+_TOO_COSTLY = unknown(f"a trial would take over {MAX_COST:,} element operations")
+_NO_NUMBERS = unknown("every trial gave NaN on both sides")
+_CONSTANT = unknown("the predicate had one value in every trial")
+
 
 class Checker:
-    """It keeps its verdicts, since layers and passes repeat."""
+    """It keeps its outcomes, since layers and passes repeat."""
 
     def __init__(self) -> None:
-        self._verdicts: dict[tuple[Region, int], Verdict] = {}
-        self._orders: dict[tuple[Region, tuple[Modes, ...]], tuple[Verdict, Modes]] = {}
+        self._outcomes: dict[tuple[Region, int], Outcome] = {}
+        self._orders: dict[tuple[Region, tuple[Modes, ...]], tuple[Outcome, Modes]] = {}
         self.wasted = 0.0  # the cost of the trials that showed a difference
 
-    def equal(self, region: Region, size: int) -> Verdict:
+    def equal(self, region: Region, size: int) -> Outcome:
         """Compare the first `size` positions of the two sides."""
-        if (region, size) not in self._verdicts:
+        outcome = self._outcomes.get((region, size))
+        if outcome is None:
             try:
                 with np.errstate(all="ignore"):
-                    self._verdicts[region, size] = self._compare(region, size)
-            except semantics.Unsupported:
-                self._verdicts[region, size] = Verdict.UNKNOWN
-        return self._verdicts[region, size]
+                    outcome = self._compare(region, size)
+            except semantics.Unsupported as error:
+                outcome = unknown(str(error))
+            self._outcomes[region, size] = outcome
+        return outcome
 
-    def order(self, region: Region, size: int, guesses: tuple[Modes, ...]) -> tuple[Verdict, Modes]:
+    def order(self, region: Region, size: int, guesses: tuple[Modes, ...]) -> tuple[Outcome, Modes]:
         """Look for an index map that makes the old side equal to the new, first among guesses."""
-        if (region, guesses) not in self._orders:
+        result = self._orders.get((region, guesses))
+        if result is None:
             try:
                 with np.errstate(all="ignore"):
-                    self._orders[region, guesses] = self._search(region, size, guesses)
-            except semantics.Unsupported:
-                self._orders[region, guesses] = Verdict.UNKNOWN, guesses[0]
-        return self._orders[region, guesses]
+                    result = self._search(region, size, guesses)
+            except semantics.Unsupported as error:
+                result = unknown(str(error)), guesses[0]
+            self._orders[region, guesses] = result
+        return result
 
     def _search(
         self, region: Region, size: int, guesses: tuple[Modes, ...]
-    ) -> tuple[Verdict, Modes]:
+    ) -> tuple[Outcome, Modes]:
         # Every index map leaves the first and the last element where they are.
         corners, chosen = np.array([0, size - 1]), plan(region, 2)
-        if chosen.cost <= MAX_COST / 8 and self._differ(
-            region, chosen, Trial(0, 1.0, False), corners
+        cheap = chosen.cost <= MAX_COST / 8
+        if (
+            cheap
+            and self._trial(region, chosen, Trial(0, 1.0, False), corners) is Verdict.DIFFERENT
         ):
-            return _refuted(region), guesses[0]
-        verdicts = []
+            return DIFFERENT, guesses[0]
+        outcomes = []
         for modes in _orders(region, size, guesses):
-            verdicts.append(self.equal(viewed(region, modes, plain(size)), size))
-            if verdicts[-1] is Verdict.EQUAL:
-                return Verdict.EQUAL if _varies(region, size) else Verdict.UNKNOWN, modes
-        return verdicts[0], guesses[0]
+            outcomes.append(self.equal(viewed(region, modes, plain(size)), size))
+            if outcomes[-1].equal:
+                return EQUAL if _varies(region, size) else _CONSTANT, modes
+        return outcomes[0], guesses[0]
 
-    def _compare(self, region: Region, size: int) -> Verdict:
+    def _compare(self, region: Region, size: int) -> Outcome:
         samples, chosen = _affordable(region, size)
         if chosen.cost > _USUAL_COST and same_reduction(region):
-            return Verdict.EQUAL
+            return EQUAL
         if chosen.cost > MAX_COST:
-            return Verdict.UNKNOWN
-        verdict = Verdict.UNKNOWN
+            return _TOO_COSTLY
+        outcome = _NO_NUMBERS
         for trial in trials(region.terms, size):
             positions = np.arange(samples)
             if samples < size:
                 positions = (bits(~trial.seed, positions) % np.uint64(size)).astype(np.int64)
                 positions[0] = (size - 1) * (trial.seed % 2)
-            differ = self._differ(region, chosen, trial, positions)
-            if differ:
-                return _refuted(region)
-            verdict = verdict if differ is None else Verdict.EQUAL
-        return verdict
+            verdict = self._trial(region, chosen, trial, positions)
+            if verdict is Verdict.DIFFERENT:
+                return DIFFERENT
+            if verdict is Verdict.EQUAL:
+                outcome = EQUAL
+        return outcome
 
-    def _differ(self, region: Region, chosen: Plan, trial: Trial, at: Positions) -> bool | None:
-        """None if the trial tells nothing."""
+    def _trial(self, region: Region, chosen: Plan, trial: Trial, at: Positions) -> Verdict:
         verdict = agreement(region, chosen, trial, at)
         if verdict is Verdict.DIFFERENT:
             self.wasted += chosen.cost + _COST_OF_A_TERM * len(region.terms)
-        return None if verdict is Verdict.UNKNOWN else verdict is Verdict.DIFFERENT
-
-
-def _refuted(region: Region) -> Verdict:
-    """A difference says nothing if it may come from what could not be looked into."""
-    return Verdict.DIFFERENT if region.complete else Verdict.UNKNOWN
+        return verdict
 
 
 def _varies(region: Region, size: int) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -137,6 +137,9 @@ class Evaluation:
 
         if action.kind is Kind.ARRANGE:
             return read(0, at)
+        if action.kind is Kind.INDUCTION:
+            start, (_, step) = read(0, at), cast(tuple[str, int], action.name)
+            return np.asarray(start + read(1, at).astype(start.dtype) * start.dtype.type(step))
         if action.kind is Kind.BRANCH:
             return read(
                 1 + _branch_taken(read(0, np.zeros(1, np.int64)), len(term.operands) - 1), at

@@ -1,1 +1,1 @@
-"""One HLO stage as a transition system, and its quotient by bisimulation."""
+"""The module as one graph of tensors that lasts through the passes, and its quotient."""

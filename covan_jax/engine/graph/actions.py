@@ -8,15 +8,7 @@ from typing import NamedTuple
 import hlo
 from covan_jax.engine.graph.axes import FREE, RULES, SUMMED, Attributes, Axis, covers
 from covan_jax.engine.graph.views import Dims, Move, View, bitcast, transposition
-from hlo import Instruction, Operation, Shape, semantics
-
-COLLECTIVES = frozenset(
-    "all-gather all-reduce all-to-all collective-broadcast collective-permute ragged-all-to-all "
-    "reduce-scatter".split()
-)
-_COMMUTATIVE = frozenset("add and dot maximum minimum multiply or xor".split())
-_EFFECTS = frozenset("infeed outfeed recv rng rng-get-and-update-state send".split())
-_PER_DEVICE = COLLECTIVES | {"partition-id", "replica-id"}
+from hlo import Instruction, Operation, Shape, opcodes, semantics
 
 # What matters to the value beside the axes. An opcode with no axes keeps all but `PLACEMENT`.
 _MEANINGFUL = frozenset(
@@ -42,6 +34,7 @@ class Kind(Enum):
     CARRY = auto()  # what a loop's body is given on each iteration
     EXIT = auto()  # a carry after the last iteration
     BRANCH = auto()  # the result of the branch taken
+    INDUCTION = auto()  # a start, and a constant step for each iteration; only a check has these
     ARRANGE = auto()  # a view written out, where strides cannot follow it further
 
 
@@ -63,19 +56,23 @@ class Action:
     shape: Shape
     axes: Sequence[Axis] | None = None
     elementwise: bool = False
-    moves: tuple[Move, ...] | None = None  # of a silent step
+    moves: tuple[Move, ...] | None = None
     bound: semantics.Bound | None = None
     result: int | None = None  # which leaf, if `bound` gives a tuple
     combiner: str | None = None
     effect: bool = False
-    uniform: bool = False  # a constant whose elements are all equal
+    fill: bool = False  # a constant whose elements are all equal
     commutative: bool = False
     forms: dict[Hashable, Form | None] = field(default_factory=dict)
-    moved: dict[View, View | None] = field(default_factory=dict)
+    moved: dict[View, View] = field(default_factory=dict)
+    silent: bool = field(init=False)  # it only shows its operand, by `moves`
+
+    def __post_init__(self) -> None:
+        self.silent = self.moves is not None
 
     @property
     def per_device(self) -> bool:
-        return self.opcode in _PER_DEVICE
+        return self.opcode in opcodes.PER_DEVICE
 
 
 def misfit(instruction: Instruction) -> hlo.HloError:
@@ -95,16 +92,16 @@ def describe(
 ) -> Action:
     """The action of an instruction, or of leaf `result` of its tuple."""
     opcode, attributes = instruction.opcode.removesuffix("-start"), instruction.attributes
-    shape = result_shape(instruction)
+    shape = opcodes.result_shape(instruction.opcode, instruction.shape)
     shape = shape if result is None else shape.leaves()[result]
     if not shape.size and shape.dtype != "token" and opcode != "custom-call":
-        return Action(Kind.CONSTANT, opcode, "empty", shape)
+        return Action(Kind.CONSTANT, opcode, "empty", shape, fill=True)
     if opcode == "constant":
         return _constant(instruction.operation, shape)
     if (moves := _silent(opcode, attributes, operands, shape)) is not None:
         return Action(Kind.MOVE, opcode, opcode, shape, moves=moves)
     action = Action(Kind.WORK, opcode, None, shape, result=result)
-    action.effect = opcode in _EFFECTS or "custom_call_has_side_effect" in attributes
+    action.effect = opcode in opcodes.EFFECTS or "custom_call_has_side_effect" in attributes
     action.combiner = called[0][1] if called else None
     if all(operand.size for operand in operands):
         action.elementwise = opcode in semantics.ELEMENTWISE or _retypes(opcode, operands, shape)
@@ -123,19 +120,11 @@ def describe(
         kept += [] if action.elementwise else [(operands[0].layout, shape.layout)]
     if opcode == "convolution" and all(axis.role in (FREE, SUMMED) for axis in action.axes or ()):
         opcode = "dot" if action.axes else opcode
-    action.commutative = opcode in _COMMUTATIVE and len(operands) == 2
+    action.commutative = opcode in opcodes.COMMUTATIVE and len(operands) == 2
     functions = tuple(function for function, _ in called)
-    leaf = 0 if opcode in COLLECTIVES and len(operands) == 1 else result or 0
+    leaf = 0 if opcode in opcodes.COLLECTIVES and len(operands) == 1 else result or 0
     action.name = opcode, number_type(shape.dtype), tuple(sorted(kept)), functions, leaf
     return action
-
-
-def result_shape(instruction: Instruction) -> Shape:
-    """The shape of what it computes; an asynchronous start also holds its operands and context."""
-    opcode, shape = instruction.opcode, instruction.shape
-    if not opcode.endswith("-start") or opcode == "all-reduce-start" or not shape.is_tuple:
-        return shape
-    return shape.elements[0 if opcode == "copy-start" else 1]
 
 
 def _devices(groups: str) -> str:
@@ -154,7 +143,7 @@ def _constant(operation: Operation, shape: Shape) -> Action:
     content, first = values.tobytes(), values[:1].tobytes()
     uniform = content == first * values.size
     name = "constant", number_type(shape.dtype), first if uniform else content
-    return Action(Kind.CONSTANT, "constant", name, shape, uniform=uniform and values.size > 1)
+    return Action(Kind.CONSTANT, "constant", name, shape, fill=uniform)
 
 
 def _silent(

@@ -4,9 +4,9 @@ from collections.abc import Hashable
 
 from covan_jax.engine.graph.actions import PLACEMENT, Action, Form, Function, Kind, describe
 from covan_jax.engine.graph.forms import loop_nest
-from covan_jax.engine.graph.templates import Templates
 from covan_jax.engine.graph.views import View, plain_view, view
-from hlo import Computation, Instruction, Module, Operation, Shape, semantics
+from hlo import Computation, Instruction, Operation, Shape, semantics, split_operand
+from hlo.semantics.interpreter import Computations
 
 # The operation alone tells what these do, whatever the shapes of their operands.
 _SELF_CONTAINED = (semantics.ELEMENTWISE - {"clamp", "compare", "convert", "select"}) | {
@@ -20,7 +20,6 @@ _SELF_CONTAINED = (semantics.ELEMENTWISE - {"clamp", "compare", "convert", "sele
 class Actions:
     def __init__(self) -> None:
         self.of_operation: dict[Operation, Action] = {}
-        self.templates: Templates = {}  # of the latest stage
         self._of_use: dict[Hashable, Action] = {}
         self._by_behaviour: dict[Hashable, Action] = {}
         self._labels: dict[Hashable, int] = {}
@@ -42,7 +41,7 @@ class Actions:
         self,
         instruction: Instruction,
         operands: tuple[Shape, ...],
-        module: Module,
+        module: Computations,
         result: int | None = None,
     ) -> Action:
         """The action that gives the instruction's value, or leaf `result` of its tuple."""
@@ -70,7 +69,8 @@ class Actions:
         if action.axes is None and not action.elementwise:
             read = tuple((operand.dims, operand.modes) for operand in views)
             dims = action.shape.dims
-            shown = view(dims, ((action.shape.size, 0),)) if action.uniform else plain_view(dims)
+            repeats = action.fill and action.shape.size > 1
+            shown = view(dims, ((action.shape.size, 0),)) if repeats else plain_view(dims)
             label: Hashable = action.name, read, dims
             if action.kind in (Kind.CONSTANT, Kind.ARRANGE):  # a flat array, whatever its shape
                 label = action.name, tuple(operand.modes for operand in views)
@@ -92,19 +92,18 @@ class Actions:
         loops, _, modes, swapped = min(choices)
         return Form(self.label((action.name, loops)), swapped, view(action.shape.dims, modes))
 
-    def _function(self, computation: Computation, module: Module) -> Function:
+    def _function(self, computation: Computation, module: Computations) -> Function:
         key = computation, *[self._function(module[name], module) for name in computation.called]
         if key not in self._functions:
             combiner = semantics.combiner(computation, module)
             self._functions[key] = combiner or self._term(computation, module), combiner
         return self._functions[key]
 
-    def _term(self, computation: Computation, module: Module) -> int:
+    def _term(self, computation: Computation, module: Computations) -> int:
         terms: dict[str, int] = {}
         for step in computation.instructions:
-            operands = tuple(
-                (terms[name], *path) for name, *path in (o.split("#") for o in step.operands)
-            )
+            reads = map(split_operand, step.operands)
+            operands = tuple((terms[name], path) for name, path in reads)
             kept = tuple(item for item in step.attributes.items() if item[0] not in PLACEMENT)
             called = tuple(self._function(module[name], module) for name in step.called)
             shape = tuple((leaf.dtype, leaf.dims) for leaf in step.shape.leaves())

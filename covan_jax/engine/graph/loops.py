@@ -1,96 +1,86 @@
 """Loops: how often one runs, and which of its carries are no cycle at all."""
 
-from dataclasses import dataclass, field
-
 import hlo
 from covan_jax.engine.graph.actions import Action, Kind
-from covan_jax.engine.graph.alphabet import Actions
-from hlo import Instruction, Module
+from covan_jax.engine.graph.nodes import Class, Loop, Node
 
 
-@dataclass(eq=False)
-class Loop:
-    """The nodes of a `while`, one of each list for each tensor in its tuple."""
-
-    instruction: Instruction
-    module: Module
-    parent: "Loop | None"
-    inputs: list[int]
-    carries: list[int]
-    exits: list[int] = field(default_factory=list)
-    condition: int = -1
-    trip_count: int | None = None
-
-    @property
-    def depth(self) -> int:
-        return 1 + self.parent.depth if self.parent else 0
+def handed_on(body: hlo.Computation, count: int) -> list[bool]:
+    """For each of a loop's tensors, whether the text of its body returns it as it came."""
+    (state,) = body.parameters
+    if body.root.opcode != "tuple" or len(body.root.operands) != count:
+        return [False] * count
+    positions = {f"{state.name}#{k}": k for k in range(count)}
+    for line in body.instructions:
+        if line.operands == (state.name,) and line.opcode == "get-tuple-element":
+            positions[line.name] = int(line.attributes["index"])
+    return [positions.get(name) == k for k, name in enumerate(body.root.operands)]
 
 
-def simplify_loop(
-    loop: Loop, actions: list[Action], operands: list[tuple[int, ...]], made: Actions
-) -> None:
-    """Make silent the carries that never change, and all those of a loop that runs at most once.
+def settle(loop: Loop) -> list[bool]:
+    """Count the loop's trips, and say for each carry whether it is only ever its start."""
+    positions = {carry: k for k, carry in enumerate(loop.carries)}
 
-    Hoisting invariant code and unwrapping such a loop are then bisimulations.
-    """
-
-    def beneath(node: int) -> int:
-        while actions[node].moves == ():
-            node = operands[node][0]
+    def beneath(node: Node) -> Node:
+        while node not in positions and node.action.moves == ():
+            (node,) = node.operands
         return node
 
-    def constant(node: int) -> Action | None:
-        while actions[node].moves is not None:
-            node = operands[node][0]
-        action = actions[node]
-        scalar = action.kind is Kind.CONSTANT and (action.uniform or action.shape.size == 1)
-        return action if scalar else None
+    def fill(node: Node) -> Action | None:
+        while node not in positions and node.action.silent:
+            (node,) = node.operands
+        return node.action if node.action.fill else None
 
-    def forward(node: int, source: int) -> None:
-        actions[node] = made.structural(Kind.PASS, actions[node].shape)
-        operands[node] = (source,)
+    def is_invariant(start: Node, carry: Node, update: Node) -> bool:
+        empty = not carry.shape.size and carry.shape.dtype != "token"
+        refilled = fill(start) is not None and fill(start) is fill(update)
+        return empty or refilled or beneath(update) is carry
 
-    updates = [operands[carry][1] for carry in loop.carries]
-    for start, carry, update, last in zip(loop.inputs, loop.carries, updates, loop.exits):
-        refilled = constant(start) is not None and constant(start) is constant(update)
-        if (
-            refilled
-            or beneath(update) == carry
-            or (not actions[carry].shape.size and actions[carry].shape.dtype != "token")
-        ):
-            forward(carry, start)
-            forward(last, carry)
+    invariant = list(map(is_invariant, loop.starts, loop.carries, loop.updates))
 
-    def number(node: int) -> int | None:
-        action = constant(node)
-        if action is None or action.bound is None or action.shape.dtype[0] not in "su":
-            return None
-        return int(hlo.semantics.constant(action.bound.instruction.operation).flat[0])
+    def number(node: Node) -> int | None:
+        k = positions.get(beneath(node))
+        return _integer(fill(loop.starts[k] if k is not None and invariant[k] else node))
 
-    def counted() -> int | None:
-        """The trips of `for (i = a; i < b; i += c)`, which is how JAX writes a scan."""
-        test = beneath(loop.condition)
-        comparison = actions[test].bound
-        if not comparison or comparison.instruction.attributes.get("direction") != "LT":
-            return None
-        counter, bound = beneath(operands[test][0]), number(operands[test][1])
-        if counter not in loop.carries or actions[counter].kind is not Kind.CARRY:
-            return None
-        start, update = number(operands[counter][0]), beneath(operands[counter][1])
-        if actions[update].opcode != "add" or beneath(operands[update][0]) != counter:
-            return None
-        step = number(operands[update][1])
-        if start is None or bound is None or step is None or step < 1:
-            return None
-        trips = max(0, -((start - bound) // step))
-        wraps = start + trips * step > hlo.semantics.limits(actions[counter].shape.dtype).max
-        return None if wraps else trips
+    # JAX writes a scan as `for (i = start; i < bound; i += step)`.
+    test = beneath(loop.condition)
+    if test.action.opcode == "compare" and test.instruction.attributes.get("direction") == "LT":
+        counter, bound = beneath(test.operands[0]), number(test.operands[1])
+        if (k := positions.get(counter)) is not None:
+            start, update = number(loop.starts[k]), beneath(loop.updates[k])
+            if update.action.opcode == "add" and beneath(update.operands[0]) is counter:
+                step = number(update.operands[1])
+                loop.trip_count = _trips(start, bound, step, counter.shape.dtype)
+    return [True] * len(invariant) if loop.trip_count in (0, 1) else invariant
 
-    config = hlo.backend_config(loop.instruction.attributes.get("backend_config", ""))
+
+def _trips(start: int | None, bound: int | None, step: int | None, dtype: str) -> int | None:
+    if start is None or bound is None or step is None or step < 1:
+        return None
+    trips = max(0, -((start - bound) // step))
+    wraps = start + trips * step > hlo.semantics.limits(dtype).max
+    return None if wraps else trips
+
+
+def declared_trips(instruction: hlo.Instruction) -> int | None:
+    """XLA's own count. It is a claim, so no equality is built on it."""
+    config = hlo.backend_config(instruction.attributes.get("backend_config", ""))
     known = config.get("known_trip_count")
-    trips = counted()
-    loop.trip_count = trips if trips is not None or known is None else int(known.get("n", 0))
-    if trips in (0, 1):  # XLA's own count is a claim, and nothing is built on it
-        for start, carry, update, last in zip(loop.inputs, loop.carries, updates, loop.exits):
-            forward(carry, start)
-            forward(last, update if trips else carry)
+    return None if known is None else int(known.get("n", 0))
+
+
+def induction_step(carry: Class) -> int | None:
+    """The constant that each iteration adds to an integer carry, if that is all it does."""
+    if carry.action.kind is not Kind.CARRY or carry.size != 1:
+        return None
+    update = carry.operands[1]
+    if update.action.opcode != "add" or carry not in update.operands:
+        return None
+    other = update.operands[1 - update.operands.index(carry)]
+    return _integer(other.action if other.action.fill else None)
+
+
+def _integer(fill: Action | None) -> int | None:
+    if fill is None or fill.bound is None or fill.shape.dtype[0] not in "su" or not fill.shape.size:
+        return None
+    return int(hlo.semantics.constant(fill.bound.instruction.operation).flat[0])

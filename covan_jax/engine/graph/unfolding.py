@@ -1,278 +1,369 @@
-"""Unfolds a module into a graph: each call site gets its own nodes, and tuples dissolve."""
+"""Unfolds each stage into nodes, making only those that the stage before does not have.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+Each call site gets its own nodes, and tuples dissolve. A line that is as it was keeps its node.
+If what it reads has been replaced the node is rewired, and the lines that read it are not visited.
+"""
 
-from covan_jax.engine.graph.actions import COLLECTIVES, Action, Kind, result_shape
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+from covan_jax.engine.graph import loops
+from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.alphabet import Actions
-from covan_jax.engine.graph.graph import Graph, Row, Value, element, pick
-from covan_jax.engine.graph.limits import check_limits
-from covan_jax.engine.graph.loops import Loop, simplify_loop
-from covan_jax.engine.graph.templates import template_of
-from hlo import Computation, Instruction, Module, Shape, leaves, semantics, shaped_like
+from covan_jax.engine.graph.nodes import Context, Loop, Node, Value
+from hlo import Computation, Instruction, Module, Shape, leaves, opcodes, semantics, shaped_like
 
-_COMBINED = COLLECTIVES - {"all-to-all", "ragged-all-to-all"}
+# Combining these changes no tensor, so each part of one is a node of its own.
+_COMBINED = opcodes.COLLECTIVES - {"all-to-all", "ragged-all-to-all"}
 
 
-def unfold(module: Module, actions: Actions, listed: bool = False) -> Graph:
-    check_limits(module)
-    unfolding = _Unfolding(actions, listed)
-    graph, site = unfolding.graph, _Site(module)
-    arguments = [unfolding.parameter(p, n, site) for n, p in enumerate(module.entry.parameters)]
-    graph.parameters = list(leaves(tuple(arguments)))
-    graph.outputs = list(leaves(unfolding.computation(module.entry, arguments, site)))
-    return graph
+class Unfolding:
+    """The nodes of the latest module.
 
+    `effects` and `loops` always hold those of the nodes that are not removed. `added` and
+    `rewired` tell what the latest `update` did.
+    """
 
-@dataclass(slots=True)
-class _Site:
-    """Where a computation is being unfolded."""
+    def __init__(self, actions: Actions) -> None:
+        self.actions = actions
+        self.entry = Context()
+        self.arguments: list[Value] = []
+        self.outputs: list[Node] = []
+        self.effects: dict[Node, None] = {}
+        self.loops: dict[Context, Loop] = {}  # by their tests
+        self.added: list[Node] = []
+        self.rewired: dict[Node, tuple[Node, ...]] = {}  # with the operands that each had
+        self._computations: set[Computation] = set()
+        self._changed: set[str] = set()  # computations that differ, or call one that does
+        self._module: Module
+        self._made: list[Node] = []  # by the line that is being unfolded
 
-    module: Module
-    fusion: Instruction | None = None
-    library_call: Instruction | None = None  # which all the nodes belong to
-    loop: Loop | None = None
-    prefix: str = ""
-    row: Row | None = None
+    def update(self, module: Module) -> None:
+        self._module, self.added, self.rewired = module, [], {}
+        self._changed = changed = set[str]()
+        for computation in module.computations:
+            if computation not in self._computations or not changed.isdisjoint(computation.called):
+                changed.add(computation.name)
+        self._computations = set(module.computations)
+        self.arguments = [
+            self._argument(number, parameter)
+            for number, parameter in enumerate(module.entry.parameters)
+        ]
+        self.outputs = list(leaves(self._run(self.entry, module.entry, self.arguments)))
 
+    def clear(self) -> None:
+        """Remove every node, so that the next `update` makes them all."""
+        self._remove_context(self.entry)
+        for argument in self.arguments:
+            self._remove(leaves(argument))
+        self.entry, self.arguments = Context(), []
 
-class _Unfolding:
-    def __init__(self, actions: Actions, listed: bool) -> None:
-        self.actions, self.listed, self.graph = actions, listed, Graph()
-        self.earlier, actions.templates = actions.templates, {}
+    def _argument(self, number: int, parameter: Instruction) -> Value:
+        if number < len(self.arguments):
+            nodes = list(leaves(self.arguments[number]))
+            if nodes and nodes[0].instruction is parameter:
+                return self.arguments[number]
+            self._remove(nodes)
+        made = []
+        for k, leaf in enumerate(parameter.shape.leaves()):
+            action = self.actions.structural(Kind.PARAMETER, leaf, (number, k))
+            made.append(self._node(action, (), leaf, parameter, self.entry))
+        return shaped_like(parameter.shape, iter(made))
 
-    def computation(
-        self, computation: Computation, arguments: Sequence[Value], site: _Site
-    ) -> Value:
-        values: dict[str, Value] = {}
-        rows: dict[str, Row] = {}
-        graph, known, lookup = self.graph, self.actions.of_operation.get, values.__getitem__
-        listed, owner = self.listed and site.library_call is None, site.library_call
-        for instruction in computation.instructions:
-            operation, names = instruction.operation, instruction.operands
-            try:
-                if len(names) == 2:  # written out for speed
-                    operands: tuple[Value, ...] = values[names[0]], values[names[1]]
-                else:
-                    operands = (values[names[0]],) if len(names) == 1 else tuple(map(lookup, names))
-            except KeyError:
-                operands = tuple(element(values, name) for name in names)
-            inner = self._list(instruction, rows, site) if listed else site
-            if (action := known(operation)) is not None:
-                value: Value = len(graph.actions)
-                graph.actions.append(action)
-                graph.operands.append(operands if operation.shape.size else ())
-                graph.shapes.append(operation.shape)
-                graph.instructions.append(owner or instruction)
-                graph.fusions.append(site.fusion)
-            elif (opcode := operation.opcode) == "parameter":
-                value = arguments[int(operation.literal)]
-            elif opcode == "get-tuple-element":
-                value = pick(operands[0], int(operation.attributes["index"]))
-            elif opcode == "tuple":
-                value = operands
-            else:
-                value = _RULES.get(opcode, _Unfolding._work)(self, instruction, operands, inner)
-            values[instruction.name] = value
-            if listed:
-                row = rows[instruction.name]
-                row.value, row.nodes = value, range(row.nodes.start, len(graph))
+    def _run(self, context: Context, computation: Computation, given: Sequence[Value]) -> Value:
+        """Bring a context up to date, and give its result."""
+        values, made, changed = context.values, context.made, self._changed
+        moved: set[str] = set()  # the operands that stand for other nodes than before
+        for parameter, argument in zip(computation.parameters, given, strict=True):
+            _bind(values, parameter.name, parameter.shape, argument, moved)
+        if computation is not context.computation:
+            self._replace_text(context, computation)
+        elif not moved and computation.name not in changed:
+            return values[computation.root.name]
+        around, read = self._made, values.__getitem__
+        for line in computation.instructions:
+            earlier = made.get(line)
+            unchanged = earlier is not None and (not line.called or changed.isdisjoint(line.called))
+            if unchanged and moved.isdisjoint(line.operands):
+                continue
+            operation = line.operation
+            if operation.opcode == "parameter":
+                continue
+            operands = tuple(map(read, line.operands))
+            if earlier:
+                if unchanged and self._rewire(earlier, operands):
+                    continue
+                self._remove(earlier)
+            self._made = []
+            value = _RULES.get(operation.opcode, Unfolding._work)(self, line, operands, context)
+            made[line] = tuple(self._made)
+            _bind(values, line.name, operation.shape, value, moved)
+        self._made = around
         return values[computation.root.name]
 
-    def _list(self, instruction: Instruction, rows: dict[str, Row], site: _Site) -> _Site:
-        """Add the instruction's row, and give the site of what it calls."""
-        around = site.row
-        fusion = around and (around.fusion or (around if site.fusion else None))
-        operands = tuple(rows[name.partition("#")[0]] for name in instruction.operands)
-        if around and instruction.opcode == "parameter":
-            number = int(instruction.operation.literal)
-            operands = around.operands[number : number + 1] if site.fusion else ()
-        row = Row(site.prefix + instruction.name, instruction, around, fusion, operands)
-        row.nodes = range(len(self.graph), 0)
-        if around and site.loop:
-            row.guarded = around.guarded or around.instruction.opcode == "conditional"
-        self.graph.rows.append(row)
-        rows[instruction.name] = row
-        if not instruction.called:
-            return site
-        prefix = f"{row.id}/" if instruction.opcode == "call" else site.prefix
-        return _Site(site.module, site.fusion, None, site.loop, prefix, row)
+    def _replace_text(self, context: Context, computation: Computation) -> None:
+        """Remove what the lines that are gone had made."""
+        if context.computation is not None:
+            for line in context.made.keys() - computation.instructions:
+                self._remove(context.made.pop(line))
+        if context.callees:
+            callers = {line.name: line.opcode for line in computation.instructions if line.called}
+            for name, (callee, *_) in list(context.callees.items()):
+                if callee.caller and callers.get(name) != callee.caller.opcode:
+                    self._remove_callees(context, name)
+        context.computation = computation
 
-    def _list_applied(self, instruction: Instruction, site: _Site) -> None:
-        for name in instruction.called:
-            rows: dict[str, Row] = {}
-            for step in site.module[name].instructions:
-                inner = self._list(step, rows, site)
-                rows[step.name].applied = True
-                self._list_applied(step, inner)
+    def _rewire(self, earlier: tuple[Node, ...], operands: tuple[Value, ...]) -> bool:
+        """Give a line's one node other operands. False if it has to be made again."""
+        node = earlier[0]
+        if len(earlier) > 1 or node.action.kind is not Kind.WORK or not node.live:
+            return False
+        if node.context.library_call or len(operands) != len(node.operands):
+            return False
+        for operand, former in zip(operands, node.operands):
+            if type(operand) is not Node or operand.shape is not former.shape:
+                return False
+        self.rewired.setdefault(node, node.operands)
+        node.operands = operands
+        return True
 
-    def node(
-        self, action: Action, operands: tuple[int, ...], shape: Shape, at: Instruction, site: _Site
-    ) -> int:
-        graph = self.graph
-        graph.actions.append(action)
-        graph.operands.append(operands)
-        graph.shapes.append(shape)
-        graph.instructions.append(site.library_call or at)
-        graph.fusions.append(site.fusion)
-        return len(graph.actions) - 1
+    def _remove(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            node.removed = True
+            if node.action.effect:
+                self.effects.pop(node, None)
 
-    def _laid_out(self, value: Value, shape: Shape) -> Value:
-        """Actions know no layout, and a bitcast needs that of its operand."""
-        for node, leaf in zip(leaves(value), shape.leaves()):
-            self.graph.shapes[node] = leaf
-        return value
+    def _remove_callees(self, context: Context, name: str) -> None:
+        for callee in context.callees.pop(name, ()):
+            self._remove_context(callee)
 
-    def parameter(self, instruction: Instruction, number: int, site: _Site) -> Value:
-        made = (
-            self.node(
-                self.actions.structural(Kind.PARAMETER, leaf, (number, k)),
-                (),
-                leaf,
-                instruction,
-                site,
-            )
-            for k, leaf in enumerate(instruction.shape.leaves())
-        )
-        return shaped_like(instruction.shape, made)
+    def _remove_context(self, context: Context) -> None:
+        if loop := self.loops.pop(context, None):
+            self._remove(loop.carries)
+        for nodes in context.made.values():
+            self._remove(nodes)
+        for name in list(context.callees):
+            self._remove_callees(context, name)
 
-    def _work(self, instruction: Instruction, operands: tuple[Value, ...], site: _Site) -> Value:
-        opcode = instruction.operation.opcode
-        if opcode.endswith(("-done", "-update")) and opcode not in ("recv-done", "send-done"):
-            return operands[0]
-        shape = result_shape(instruction)
-        flat = tuple(leaves(operands)) if tuple in map(type, operands) else operands
-        if instruction.called and self.listed and site.library_call is None:
-            self._list_applied(instruction, site)
-        if not shape.elements:  # an empty tuple is the result of a pure effect
-            made = self._result(instruction, flat, shape, None, site)
-            return () if shape.is_tuple else made
-        # Combining collectives changes no tensor, so each part is a state of its own.
-        apart = opcode.removesuffix("-start") in _COMBINED
-        results = (
-            self._result(instruction, flat[k : k + 1] if apart else flat, leaf, k, site)
-            for k, leaf in enumerate(shape.leaves())
-        )
-        return shaped_like(shape, results)
-
-    def _result(
-        self, at: Instruction, operands: tuple[int, ...], shape: Shape, k: int | None, site: _Site
-    ) -> int:
-        graph = self.graph
-        action = self.actions.of(at, tuple(map(graph.shapes.__getitem__, operands)), site.module, k)
-        node = self.node(action, () if action.kind is Kind.CONSTANT else operands, shape, at, site)
+    def _node(
+        self,
+        action: Action,
+        operands: tuple[Node, ...],
+        shape: Shape,
+        line: Instruction,
+        context: Context,
+    ) -> Node:
+        node = Node(action, operands, shape, context.library_call or line, context)
+        self._made.append(node)
+        self.added.append(node)
         if action.effect:
-            graph.effects.append(node)
+            self.effects[node] = None
         return node
 
-    def _each(self, kind: Kind, value: Value, at: Instruction, site: _Site) -> Value:
-        """A new node for each tensor of a value."""
+    def _callees(self, line: Instruction, context: Context) -> list[Context]:
+        """Those of the line that had this name, if there was one."""
+        callees = context.callees.get(line.name)
+        if callees is None or len(callees) != len(line.called):
+            self._remove_callees(context, line.name)
+            callees = context.callees[line.name] = [Context(line, context) for _ in line.called]
+        for callee in callees:
+            callee.caller = line
+        return callees
+
+    def _work(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        operation = line.operation
+        if action := self.actions.of_operation.get(operation):
+            read = operands if operation.shape.size else ()
+            return self._node(action, read, operation.shape, line, context)
+        opcode = operation.opcode
+        if opcodes.is_continuation(opcode) and opcode not in ("recv-done", "send-done"):
+            return operands[0]
+        shape, flat = opcodes.result_shape(opcode, operation.shape), tuple(leaves(operands))
+        if not shape.elements:  # an empty tuple is the result of a pure effect
+            node = self._result(line, flat, shape, None, context)
+            return () if shape.is_tuple else node
+        apart = opcodes.without_phase(opcode) in _COMBINED
+        results = tuple(
+            self._result(line, flat[k : k + 1] if apart else flat, leaf, k, context)
+            for k, leaf in enumerate(shape.leaves())
+        )
+        if not apart:
+            for node in results:
+                node.siblings = results
+        return shaped_like(shape, iter(results))
+
+    def _result(
+        self,
+        line: Instruction,
+        operands: tuple[Node, ...],
+        shape: Shape,
+        result: int | None,
+        context: Context,
+    ) -> Node:
+        shapes = tuple([operand.shape for operand in operands])
+        action = self.actions.of(line, shapes, self._module, result)
+        read = () if action.kind is Kind.CONSTANT else operands
+        return self._node(action, read, shape, line, context)
+
+    def _each(self, kind: Kind, value: Value, line: Instruction, context: Context) -> Value:
+        """A new silent node for each tensor of a value."""
         if isinstance(value, tuple):
-            return tuple(self._each(kind, element, at, site) for element in value)
-        shape = self.graph.shapes[value]
-        return self.node(self.actions.structural(kind, shape), (value,), shape, at, site)
+            return tuple(self._each(kind, element, line, context) for element in value)
+        action = self.actions.structural(kind, value.shape)
+        return self._node(action, (value,), value.shape, line, context)
 
-    def _copy(self, instruction: Instruction, operands: tuple[Value, ...], site: _Site) -> Value:
-        if type(operands[0]) is int:
-            shape = result_shape(instruction)
-            return self.node(
-                self.actions.structural(Kind.COPY, shape), operands, shape, instruction, site
-            )
-        copied = self._each(Kind.COPY, operands[0], instruction, site)
-        return self._laid_out(copied, result_shape(instruction))
+    def _tuple(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        return operands
 
-    def _barrier(self, instruction: Instruction, operands: tuple[Value, ...], site: _Site) -> Value:
-        return self._each(Kind.PASS, operands[0], instruction, site)
+    def _element(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        return _pick(operands[0], int(line.operation.attributes["index"]))
 
-    def _call(self, instruction: Instruction, operands: tuple[Value, ...], site: _Site) -> Value:
-        return self.computation(site.module[instruction.called[0]], operands, site)
+    def _copy(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        copied = self._each(Kind.COPY, operands[0], line, context)
+        for node, leaf in zip(self._made, opcodes.result_shape(line.opcode, line.shape).leaves()):
+            node.shape = leaf
+        return copied
 
-    def _fusion(self, instruction: Instruction, operands: tuple[Value, ...], site: _Site) -> Value:
-        graph, module, fusion = self.graph, site.module, site.fusion or instruction
-        body = module[instruction.called[0]]
-        key = _with_callees(body, module) if body.called else body
-        reusable = not self.listed and tuple not in map(type, operands)
-        if reusable and (template := self.earlier.get(key)):
-            self.actions.templates[key] = template
-            return template.add_to(graph, operands, fusion)
-        first = len(graph.actions)
-        inside = _Site(module, fusion, site.library_call, site.loop, site.prefix, site.row)
-        value = self.computation(body, operands, inside)
-        if reusable:
-            self.actions.templates[key] = template_of(graph, first, operands, value)
-        return value
+    def _barrier(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        return self._each(Kind.PASS, operands[0], line, context)
+
+    def _call(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        (callee,) = self._callees(line, context)
+        return self._run(callee, self._module[line.called[0]], operands)
+
+    def _fusion(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        (callee,) = self._callees(line, context)
+        callee.fusion = context.fusion or callee
+        return self._run(callee, self._module[line.called[0]], operands)
 
     def _custom_call(
-        self, instruction: Instruction, operands: tuple[Value, ...], site: _Site
+        self, line: Instruction, operands: tuple[Value, ...], context: Context
     ) -> Value:
-        shapes = [self.graph.shapes[node] for node in leaves(operands)]
-        body = semantics.library_body(instruction, shapes) if len(shapes) == len(operands) else None
+        shapes = [node.shape for node in leaves(operands)]
+        body = semantics.library_body(line, shapes) if len(shapes) == len(operands) else None
         if body is None:
-            return self._work(instruction, operands, site)
-        inside = _Site(body, site.fusion, site.library_call or instruction, site.loop)
-        first = len(self.graph)
-        value = self.computation(body.entry, operands, inside)
-        if len(self.graph) == first:  # an annotation
-            return self._each(Kind.PASS, value, instruction, site)
-        return self._laid_out(value, instruction.shape)
-
-    def _scope(self, computation: Computation, argument: Value, site: _Site) -> Value:
-        first = len(self.graph)
-        value = self.computation(computation, [argument], site)
-        self.graph.scopes.append(range(first, len(self.graph)))
+            return self._work(line, operands, context)
+        inside = Context(line, context)
+        inside.library_call = context.library_call or line
+        module, self._module, first = self._module, body, len(self.added)
+        value = self._run(inside, body.entry, operands)
+        self._module = module
+        self._made += self.added[first:]
+        if not self._made:  # an annotation
+            return self._each(Kind.PASS, value, line, context)
+        for node, leaf in zip(leaves(value), line.shape.leaves()):
+            if node in self._made:
+                node.shape = leaf
         return value
 
     def _conditional(
-        self, instruction: Instruction, operands: tuple[Value, ...], site: _Site
+        self, line: Instruction, operands: tuple[Value, ...], context: Context
     ) -> Value:
+        selector, *given = operands
         branches = [
-            leaves(self._scope(site.module[name], argument, site))
-            for name, argument in zip(instruction.called, operands[1:])
+            leaves(self._run(callee, self._module[name], [argument]))
+            for callee, name, argument in zip(self._callees(line, context), line.called, given)
         ]
-        made = (
-            self.node(
-                self.actions.structural(Kind.BRANCH, leaf),
-                (operands[0], *results),
-                leaf,
-                instruction,
-                site,
-            )
-            for leaf, *results in zip(instruction.shape.leaves(), *branches)
-        )
-        return shaped_like(instruction.shape, made)
+        made = []
+        for leaf, *results in zip(line.shape.leaves(), *branches):
+            action = self.actions.structural(Kind.BRANCH, leaf)
+            made.append(self._node(action, (selector, *results), leaf, line, context))
+        return shaped_like(line.shape, iter(made))
 
-    def _while(self, instruction: Instruction, operands: tuple[Value, ...], site: _Site) -> Value:
-        graph = self.graph
-        carried = self._each(Kind.CARRY, operands[0], instruction, site)
-        loop = Loop(
-            instruction, site.module, site.loop, list(leaves(operands[0])), list(leaves(carried))
-        )
-        inside = _Site(site.module, site.fusion, site.library_call, loop, site.prefix, site.row)
-        condition, body = (site.module[name] for name in instruction.called)
-        loop.condition = self._scope(condition, carried, inside)
-        updated = self._scope(body, carried, inside)
-        for carry, start, update in zip(loop.carries, loop.inputs, leaves(updated)):
-            graph.operands[carry] = start, update, loop.condition
-        final = self._each(Kind.EXIT, carried, instruction, site)
-        loop.exits = list(leaves(final))
-        simplify_loop(loop, graph.actions, graph.operands, self.actions)
-        graph.loops.append(loop)
-        return final
+    def _while(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
+        """Carries that never change are silent, and so are all of a loop that runs at most once.
+
+        Hoisting invariant code and unwrapping such a loop are then bisimulations. Which are silent
+        is supposed, and the body is unfolded again where that turns out wrong.
+        """
+        test, body = self._callees(line, context)
+        test.loop = body.loop = test
+        starts, earlier = list(leaves(operands[0])), self.loops.get(test)
+        if earlier and earlier.whole.instruction.shape is line.shape:
+            kept: list[Node | None] = [*earlier.carries]
+            silent = [carry.action.silent for carry in earlier.carries]
+        else:
+            self._remove(earlier.carries if earlier else ())
+            kept = [None] * len(starts)
+            silent = loops.handed_on(self._module[line.called[1]], len(starts))
+        for attempt in count():
+            carries = [self._carry(*facts, line, context) for facts in zip(kept, starts, silent)]
+            loop = self._iterate(line, context, starts, carries)
+            supposed, silent = silent, loops.settle(loop)
+            if attempt:  # from here on it only withdraws, so it ends
+                silent = [was and still for was, still in zip(supposed, silent)]
+            if silent == supposed:
+                break
+            kept = [*carries]
+        self._tie(loop)
+        self._made = []  # the carries belong to the loop, and outlast a change of its line
+        for carry, update in zip(loop.carries, loop.updates):
+            kind = Kind.PASS if carry.action.silent else Kind.EXIT
+            source = update if kind is Kind.PASS and loop.trip_count == 1 else carry
+            action = self.actions.structural(kind, carry.shape)
+            loop.exits.append(self._node(action, (source,), carry.shape, line, context))
+        if loop.trip_count is None:
+            loop.trip_count = loops.declared_trips(line)
+        self.loops[test] = loop
+        return shaped_like(line.shape, iter(loop.exits))
+
+    def _carry(
+        self, earlier: Node | None, start: Node, silent: bool, line: Instruction, context: Context
+    ) -> Node:
+        if earlier and not earlier.removed:
+            fits = earlier.operands == (start,) if silent else earlier.shape is start.shape
+            if fits and earlier.action.silent == silent:
+                return earlier
+            self._remove([earlier])
+        action = self.actions.structural(Kind.PASS if silent else Kind.CARRY, start.shape)
+        return self._node(action, (start,), start.shape, line, context)
+
+    def _iterate(
+        self, line: Instruction, context: Context, starts: list[Node], carries: list[Node]
+    ) -> Loop:
+        state = shaped_like(line.shape, iter(carries))
+        test, body = context.callees[line.name]
+        condition = self._run(test, self._module[line.called[0]], [state])
+        updates = list(leaves(self._run(body, self._module[line.called[1]], [state])))
+        whole = semantics.Bound(line, [line.shape], self._module)
+        return Loop(test, whole, starts, carries, updates, condition)
+
+    def _tie(self, loop: Loop) -> None:
+        """Close the cycles."""
+        for start, carry, update in zip(loop.starts, loop.carries, loop.updates):
+            operands = start, update, loop.condition
+            if not carry.action.silent and operands != carry.operands:
+                if carry.live:
+                    self.rewired.setdefault(carry, carry.operands)
+                carry.operands = operands
 
 
-def _with_callees(computation: Computation, module: Module) -> tuple[object, ...]:
-    return computation, *[_with_callees(module[name], module) for name in computation.called]
+def _bind(values: dict[str, Value], name: str, shape: Shape, value: Value, moved: set[str]) -> None:
+    if values.get(name) != value:
+        values[name] = value
+        moved.add(name)
+        for index, element in enumerate(shape.elements):
+            _bind(values, f"{name}#{index}", element, _pick(value, index), moved)
+
+
+def _pick(value: Value, index: int) -> Value:
+    """An asynchronous start stands for its result, whatever tuple it is written as."""
+    if isinstance(value, tuple) and value:
+        return value[min(index, len(value) - 1)]
+    return value
 
 
 _RULES = {
-    "async-start": _Unfolding._call,
-    "call": _Unfolding._call,
-    "conditional": _Unfolding._conditional,
-    "copy": _Unfolding._copy,
-    "copy-start": _Unfolding._copy,
-    "custom-call": _Unfolding._custom_call,
-    "fusion": _Unfolding._fusion,
-    "fusion-start": _Unfolding._fusion,
-    "opt-barrier": _Unfolding._barrier,
-    "while": _Unfolding._while,
+    "async-start": Unfolding._call,
+    "call": Unfolding._call,
+    "conditional": Unfolding._conditional,
+    "copy": Unfolding._copy,
+    "copy-start": Unfolding._copy,
+    "custom-call": Unfolding._custom_call,
+    "fusion": Unfolding._fusion,
+    "fusion-start": Unfolding._fusion,
+    "get-tuple-element": Unfolding._element,
+    "opt-barrier": Unfolding._barrier,
+    "tuple": Unfolding._tuple,
+    "while": Unfolding._while,
 }

@@ -12,7 +12,7 @@ class Decisions:
 
     def __init__(self) -> None:
         self.merged: dict[int, tuple[int, int]] = {}  # into which origin, at which stage
-        self.folded: dict[int, int] = {}
+        self.folded: dict[int, int | None] = {}  # at which stage, if that was seen
         self.tensor_lost: dict[int, Decision] = {}
         self.work_lost: dict[int, Decision] = {}
 
@@ -20,7 +20,7 @@ class Decisions:
         for origin in origins:
             self.merged[origin] = into, stage
 
-    def fold(self, origins: Iterable[int], stage: int) -> None:
+    def fold(self, origins: Iterable[int], stage: int | None) -> None:
         for origin in origins:
             self.folded.setdefault(origin, stage)
 

@@ -1,103 +1,125 @@
-"""Follows the first stage's instructions through a compilation, two stages at a time."""
+"""Follows the first stage's instructions through a compilation, a pass at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
+from covan_jax import log
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.graph.actions import Kind
-from covan_jax.engine.graph.alphabet import Actions
+from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.graph import Graph
-from covan_jax.engine.graph.quotient import Quotient
-from covan_jax.engine.lineage import values
+from covan_jax.engine.graph.listing import Listing
+from covan_jax.engine.graph.nodes import Node, is_fill
+from covan_jax.engine.lineage.composition import Composition
 from covan_jax.engine.lineage.events import EventLog
 from covan_jax.engine.lineage.fates import Decisions
-from covan_jax.engine.lineage.lineage import INFERRED, NOTHING, Lineage, Numbers
-from covan_jax.engine.lineage.listing import Listing
-from covan_jax.engine.lineage.step import Step
-from covan_jax.engine.match.matching import relate
-from covan_jax.engine.match.pairing import Pairing, pair_nodes
+from covan_jax.engine.lineage.lineage import BISIMILAR, EXPORT, Lineage, Numbers, inferred
+from covan_jax.engine.lineage.values import Held, Holdings
+from covan_jax.engine.match.matching import ELIDED
+from covan_jax.engine.match.pairing import pair_nodes
+from covan_jax.engine.match.steps import step, superseded
+from covan_jax.engine.source import Source
 from covan_jax.record.tables import Origin
+from hlo import Module
 
 
 class Follower:
-    def __init__(self, first: Graph, actions: Actions, equation_of: Mapping[str, int]) -> None:
-        self.actions, self.checker = actions, Checker()
-        self.stage = Quotient(first, actions)
-        self.log = EventLog()
-        self.events = self.log.events
-        self.decisions = Decisions()
-        listing = Listing(first)
-        owners, used = listing.owners, first.used()
-        self.origins = _origins(listing, equation_of)
-        self.tracked = set(owners)
-        kinds = list(enumerate(owners))
-        self.fills = self.tracked - {it for node, it in kinds if not self.stage.is_fill(node)}
-        self.silent = self.tracked - {it for node, it in kinds if first.actions[node].moves is None}
-        self.unused = self.tracked - {owners[node] for node in used}
-        self.lineages = [NOTHING] * len(first)
-        for node in used:
-            own = (owners[node],)
-            elided = first.actions[node].kind is Kind.ELIDED
-            self.lineages[node] = Lineage(own, own, evidence=INFERRED * elided)
-        held: list[list[values.Held]] = [[] for _ in range(len(self.stage))]
-        for origin, result, node in listing.tensors():
-            view = self.stage.views[node]
-            held[self.stage.classes[node]].append(
-                values.Held(origin, result, view.size, view.modes, listing.rows[origin].guarded)
-            )
-        self.holdings = list(map(tuple, held))
+    """Between steps, `lineages` has exactly the graph's live nodes.
 
-    def advance(self, graph: Graph, number: int, leap: bool = False) -> None:
-        """Go on to stage `number`. A `leap` spans passes that were not dumped."""
-        old = self.stage
-        same = old.carried_over(graph)
-        self.stage = same or Quotient(graph, self.actions)
-        doubtful: set[int] = set()
-        if same and graph.fusions == old.graph.fusions:
-            return
-        if same:
-            pairing = Pairing(
-                [None if it is NOTHING else [node] for node, it in enumerate(self.lineages)]
-            )
-        else:
-            relation = relate(old, self.stage, self.checker)
-            pairing, doubtful = pair_nodes(relation, leap), relation.tainted
-            self._note_swept(relation.image, number)
-            self.holdings = values.carry_over(self.holdings, relation)
-        self.log.begin(number)
-        step = Step(old, self.stage, self.lineages, pairing, self.log, self.decisions)
-        self.lineages = step.run(doubtful)
+    Origins are numbered as the first stage's rows are. `passes` names each stage's pass.
+    """
 
-    def _note_swept(self, images: Sequence[object], number: int) -> None:
-        """What was dead from the start is settled by the pass that sweeps it away."""
-        for held, image in zip(self.holdings, images) if self.unused else ():
-            if image is None:
-                swept = [h.origin for h in held if h.origin in self.unused]
-                self.decisions.lose(swept, swept, "dead", number)
+    def __init__(self, graph: Graph, passes: Sequence[str], source: Source) -> None:
+        self.graph, self.checker = graph, Checker()
+        self.log, self.decisions, self.holdings = EventLog(passes), Decisions(), Holdings()
+        listing = Listing(graph)
+        owners = listing.owners
+        self.origins = _origins(listing, source.equation_of)
+        self.tracked = set(owners.values())
+        self.fills = self.tracked - {origin for node, origin in owners.items() if not is_fill(node)}
+        self.silent = self.tracked - {o for node, o in owners.items() if not node.action.silent}
+        self.unused = self.tracked - {origin for node, origin in owners.items() if node.live}
+        # The nodes of those, until a pass removes them.
+        self._dead = {node: origin for node, origin in owners.items() if origin in self.unused}
+        self.lineages: dict[Node, Lineage] = {}
+        for node, origin in owners.items():
+            if node.live:
+                support = BISIMILAR
+                if node.action.kind is Kind.ELIDED:
+                    support = inferred(0, ELIDED.cause)
+                elif doubt := source.doubts.get(self.origins[origin].id):
+                    support = inferred(EXPORT, f"its equation is known by its place, as {doubt}")
+                own = (origin,)
+                self.lineages[node] = Lineage(own, own, support=support)
+        for row, result, node in listing.tensors():
+            view = node.view
+            self.holdings.add(
+                node.cls, Held(row.number, result, view.size, view.modes, row.guarded)
+            )
+
+    def advance(self, module: Module, stage: int, skips_passes: bool = False) -> None:
+        relation = step(self.graph, module, self.checker, reuse=not skips_passes)
+        change, pairing = relation.change, pair_nodes(relation, skips_passes)
+        log.info(
+            "%s: %d tensors made, %d removed, %d rewrites, %d not confirmed",
+            self.log.passes[stage],
+            len(change.born),
+            len(change.died),
+            len(pairing.rewrites),
+            len(list(relation.doubts())),
+        )
+        self.log.begin(stage)
+        composition = Composition(change, self.lineages, pairing, self.log, self.decisions)
+        self.lineages.update(composition.run(relation.tainted))
+        for node in change.died:
+            del self.lineages[node]
+        self._follow_dead(change, stage)
+        self.holdings.follow(relation)
+        replaced = superseded(relation)
+        self.holdings.transfer(self.graph.commit(change, replaced))
+        self.holdings.forget(cls for cls in replaced if not cls.members)
+
+    def _follow_dead(self, change: Change, stage: int) -> None:
+        """What was dead from the start is settled by the pass that leaves nothing like it."""
+        removed = [node for node in self._dead if node.removed or node.live]
+        successors = defaultdict(list)
+        for node in reversed(change.added) if removed else ():
+            if not node.live and not node.removed:
+                successors[node.action].append(node)
+        for node in removed:
+            origin = self._dead.pop(node)
+            if successors[node.action]:
+                self._dead[successors[node.action].pop()] = origin
+            else:
+                self.decisions.lose([origin], [origin], "dead", stage)
 
     def merged_into(self) -> dict[int, int]:
         return {origin: into for origin, (into, _) in self.decisions.merged.items()}
 
-    def settle(self, passes: Sequence[str], attributed: Sequence[Numbers]) -> None:
+    def settle(self, attributed: Iterable[Numbers]) -> None:
         """Give each origin its fate, given the origins of each final node."""
+        passes = self.log.passes
         worked = set().union(*{id(origins): origins for origins in attributed}.values())
-        computed = {lineage.own[0] for lineage in self.lineages if lineage.own}
+        computed = {lineage.own[0] for lineage in self.lineages.values() if lineage.own}
         # A constant that is still there, but for other lines' sake, is gone for its own.
-        self.decisions.fold((computed & self.fills) - worked, len(passes) - 1)
+        self.decisions.fold((computed & self.fills) - worked, None)
         for number in self.tracked:
             origin = self.origins[number]
             origin.fate, stage = self.decisions.of(number, number in computed, number in worked)
             origin.decided_by = None if stage is None else passes[stage]
-            if number in self.unused and stage is None:
-                origin.fate, origin.decided_by = "dead", "dce" if len(passes) > 2 else passes[-1]
+            if number in self.unused and stage is None:  # no pass removed it
+                origin.fate = "dead"
 
 
 def _origins(listing: Listing, equation_of: Mapping[str, int]) -> list[Origin]:
-    graph, owners = listing.graph, listing.owners
+    owners = listing.owners
     operands: list[dict[int, None]] = [{} for _ in listing.rows]
-    for node, owner in enumerate(owners):
-        for operand in graph.operands[node] if graph.actions[node].kind is not Kind.EXIT else ():
-            while graph.actions[operand].kind is Kind.PASS:
-                operand = graph.operands[operand][0]
+    for node, owner in owners.items():
+        if node.action.kind is Kind.EXIT:
+            continue
+        for operand in node.operands:
+            while operand.action.kind is Kind.PASS:
+                (operand,) = operand.operands
             if owners[operand] != owner:
                 operands[owner][owners[operand]] = None
     return [

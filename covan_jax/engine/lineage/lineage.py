@@ -1,15 +1,39 @@
 """What a node of the current stage has inherited from the first."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
+from covan_jax.engine.check.regions import Outcome
 from covan_jax.record.tables import Evidence
 
-EVIDENCE: tuple[Evidence, ...] = "bisimilar", "checked", "inferred"
-BISIMILAR, CHECKED, INFERRED = range(3)
-
 Numbers = tuple[int, ...]  # sorted
+
+
+class Support(NamedTuple):
+    """How well a link is established. Of several, the least is the weakest and the earliest."""
+
+    strength: int
+    stage: int = 0  # of an inferred link: where its check stopped, and why
+    cause: str = ""
+
+    @property
+    def evidence(self) -> Evidence:
+        return _EVIDENCE[self.strength]
+
+
+_EVIDENCE: tuple[Evidence, ...] = "inferred", "checked", "bisimilar"
+CHECKED, BISIMILAR = Support(1), Support(2)
+EXPORT = -1  # stands for a stage: the step from the equations to the first one
+
+
+def inferred(stage: int, cause: str) -> Support:
+    return Support(0, stage, cause)
+
+
+def support_of(outcome: Outcome, stage: int) -> Support:
+    return CHECKED if outcome.equal else inferred(stage, outcome.cause)
 
 
 class Cause(Struct, frozen=True):
@@ -27,9 +51,9 @@ class Lineage(Struct, frozen=True, gc=False):
     origins: Numbers = ()  # those, and the ones whose work it has taken over
     helps: Numbers = ()  # the origins of the results that it is a new step towards
     history: Numbers = ()  # events
-    evidence: int = BISIMILAR
+    support: Support = BISIMILAR
     created: int | None = None  # a stage
-    fused: int | None = None
+    fused: int | None = None  # likewise
     cause: Cause | None = None
 
     @property

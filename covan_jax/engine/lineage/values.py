@@ -1,7 +1,10 @@
-"""Which first-stage tensors each class of the current stage holds, and in what order."""
+"""Which first-stage tensors each class holds, and in what order."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from covan_jax.engine.graph.classes import Transfer
+from covan_jax.engine.graph.nodes import Class
 from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, inverse
 
@@ -10,28 +13,57 @@ class Held(NamedTuple):
     origin: int
     result: int
     size: int
-    modes: Modes | None  # into the class's array
+    modes: Modes | None  # into the class's array; none where the order is not known
     guarded: bool  # in a branch in a loop, so that it has a value on some iterations only
 
 
-Holdings = list[tuple[Held, ...]]
+class Holdings:
+    """A class stands for one value for ever, so what it holds is only added to."""
 
+    def __init__(self) -> None:
+        self._held: dict[
+            Class, dict[int, tuple[Held, ...]]
+        ] = {}  # by origin, for each of its results
 
-def carry_over(holdings: Holdings, relation: Relation) -> Holdings:
-    carried: Holdings = [()] * len(relation.new)
-    for held, image in zip(holdings, relation.image):
-        if held and image:
-            new, modes = image
-            carried[new] += held if modes is None else _moved(held, modes)
-    # An old class has one image, though XLA may have rewritten its duplicates in different ways.
-    for new, source in enumerate(relation.source):
-        if source and not carried[new] and relation.old.size(source[0]) == relation.new.size(new):
-            old, modes = source
-            carried[new] = holdings[old] if modes is None else _moved(holdings[old], inverse(modes))
-    for new in relation.tainted:
-        carried[new] = ()
-    return carried
+    def of(self, cls: Class, among: Iterable[int] | None = None) -> list[Held]:
+        """In the order of the origins; only of those `among`, which are sorted, if given."""
+        by_origin = self._held.get(cls, {})
+        origins = sorted(by_origin) if among is None else among
+        return [held for origin in origins for held in by_origin.get(origin, ())]
 
+    def add(self, cls: Class, held: Held) -> None:
+        by_origin = self._held.setdefault(cls, {})
+        results = by_origin.get(held.origin, ())
+        if not results or all(other.result != held.result for other in results):
+            by_origin[held.origin] = (*results, held)
 
-def _moved(held: tuple[Held, ...], modes: Modes) -> tuple[Held, ...]:
-    return tuple(h if h.modes is None else h._replace(modes=compose(h.modes, modes)) for h in held)
+    def follow(self, relation: Relation) -> None:
+        """Nothing reaches a class whose value a rewrite changed."""
+        reached = set(relation.tainted)
+        for old, (new, modes) in relation.images.items():
+            if new not in relation.tainted and new is not old and old in self._held:
+                self._copy(old, new, modes)
+                reached.add(new)
+        # An old class has one image, though XLA may have rewritten its twins in different ways.
+        for new, (old, modes) in relation.sources.items():
+            if new not in reached and new is not old and old.size == new.size:
+                self._copy(old, new, modes and inverse(modes))
+
+    def transfer(self, transfers: Iterable[Transfer]) -> None:
+        for old, new, modes in transfers:
+            if modes is not None:
+                self._copy(old, new, modes)
+
+    def forget(self, classes: Iterable[Class]) -> None:
+        for cls in classes:
+            self._held.pop(cls, None)
+
+    def _copy(self, old: Class, new: Class, modes: Modes | None) -> None:
+        """`modes` leads from the old array into the new; none is the identity."""
+        if modes is None and old in self._held and new not in self._held:
+            self._held[new] = self._held[old].copy()
+            return
+        for held in self.of(old):
+            if modes is not None and held.modes is not None:
+                held = held._replace(modes=compose(held.modes, modes))
+            self.add(new, held)

@@ -4,78 +4,96 @@ from collections import defaultdict
 from functools import cached_property
 
 from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.nodes import Class, Node
 from covan_jax.engine.match.relation import Relation
 
 _THROUGH_SURVIVORS = 4
 
 
 class Groups:
-    """A group is named by a new class. A node in none has -1 if it is old, and -2 if it is new."""
+    """A group is named by a new class. A class that is related to none is a group of its own."""
 
     def __init__(self, relation: Relation) -> None:
-        self.stage, new = relation.old, relation.new
-        old_groups, new_groups, self.crowded = _of_classes(relation)
-        self.old = [old_groups[self.stage.classes[base]] for base in self.stage.bases]
-        self.new = [new_groups[new.classes[base]] for base in new.bases]
+        self.relation, self.change = relation, relation.change
+        self.collapsed: set[Class] = set()  # the groups with several old classes
+        self._names: dict[Class, Class] = {}
+        names = self._names
+        for new, (old, _) in relation.sources.items():
+            image = relation.image(old)
+            names[new] = names[old] = image[0] if image else new
+        for old, (new, _) in relation.images.items():
+            source = relation.source(new)
+            names[old] = names.setdefault(new, new)
+            if source and source[0] is not old:
+                self.collapsed.add(names[old])
+        for new, old in relation.guesses.items():
+            names[new] = names[old] = new
+
+    def of(self, node: Node) -> Class:
+        cls = node.base.cls
+        return self._names.get(cls, cls)
+
+    def is_shared(self, node: Node) -> bool:
+        """Whether its group has nodes in both stages."""
+        cls = node.base.cls
+        return cls in self._names or not (cls in self.relation.fresh or cls in self.relation.gone)
+
+    def first_old_member(self, group: Class) -> Node | None:
+        return self._first_dead.get(group) or self._first_of_all.get(group)
 
     @cached_property
-    def members(self) -> dict[int, list[int]]:
-        members = defaultdict(list)
-        for node, group in enumerate(self.old):
-            if group >= 0 and self.stage.graph.actions[node].moves is None:
-                members[group].append(node)
-        return members
+    def _first_dead(self) -> dict[Class, Node]:
+        return {self.of(node): node for node in self.change.died[::-1] if node.base is node}
 
-    def under(self, roots: list[int], wanted: set[int]) -> tuple[list[int], dict[int, list[int]]]:
-        """The vanished nodes between `roots` and the wanted groups, and those groups' nodes."""
-        before, groups, literal = self.stage.graph, self.old, self.stage.literal
-        inputs: dict[int, list[int]] = defaultdict(list)
-        users: dict[int, list[int]] = defaultdict(list)
-        todo = [(o, root) for root in roots for o in before.operands[root]]
-        reaching = []
+    @cached_property
+    def _first_of_all(self) -> dict[Class, Node]:
+        return {self.of(node): node for node in self.change.old_nodes()[::-1] if node.base is node}
+
+    def under(self, root: Node, wanted: set[Class]) -> tuple[list[Node], dict[Class, list[Node]]]:
+        """The vanished nodes between an old one and the wanted groups, and those groups' nodes."""
+        operands = self.change.old_operands
+        inputs: dict[Class, list[Node]] = defaultdict(list)
+        users: dict[Node, list[Node]] = defaultdict(list)
+        pending = [(operand, root) for operand in operands(root)]
         for _ in range(_THROUGH_SURVIVORS):
             survivors = []
-            while todo:
-                node, user = todo.pop()
+            while pending:
+                node, user = pending.pop()
                 users[node].append(user)
                 if len(users[node]) > 1:
                     continue
-                if groups[node] in wanted:
-                    inputs[groups[node]].append(node)
-                    reaching.append(node)
-                elif groups[node] < 0 or before.actions[node].moves is not None:
-                    todo += [(operand, node) for operand in before.operands[node]]
-                elif before.actions[node].kind is not Kind.CARRY:
-                    survivors += [(operand, node) for operand in before.operands[node]]
+                if self.of(node) in wanted:
+                    inputs[self.of(node)].append(node)
+                elif node.action.silent or not self.is_shared(node):
+                    pending += [(operand, node) for operand in operands(node)]
+                elif node.action.kind is not Kind.CARRY:
+                    survivors += [(operand, node) for operand in operands(node)]
             if len(inputs) == len(wanted):
                 break
-            todo = survivors
+            pending = survivors
         # What leads to no input of the new side, and is no literal, was not needed.
-        gone = {n for n in users if groups[n] not in wanted and literal[self.stage.classes[n]]}
+        needed = {node for node in users if self.of(node) not in wanted and node.cls.literal}
+        reaching = [node for nodes in inputs.values() for node in nodes]
         while reaching:
             for user in users.get(reaching.pop(), ()):
-                if user not in gone and user not in roots:
-                    gone.add(user)
+                if user not in needed and user is not root:
+                    needed.add(user)
                     reaching.append(user)
-        return sorted(gone, reverse=True), inputs
+        return [node for node in _users_first(root, users) if node in needed], inputs
 
 
-def _of_classes(relation: Relation) -> tuple[list[int], list[int], set[int]]:
-    """For each old and each new class its group, and the groups with several old classes."""
-    old_groups, new_groups = [-1] * len(relation.old), [-2] * len(relation.new)
-    for new, source in enumerate(relation.source):
-        if source is not None:
-            image = relation.image[source[0]]
-            new_groups[new] = old_groups[source[0]] = image[0] if image else new
-    crowded = set()
-    for old, image in enumerate(relation.image):
-        if image is not None:
-            source = relation.source[image[0]]
-            if source is None:
-                new_groups[image[0]] = image[0]
-            elif source[0] != old:
-                crowded.add(new_groups[image[0]])
-            old_groups[old] = new_groups[image[0]]
-    for new, old in relation.likeness.items():
-        new_groups[new] = old_groups[old] = new
-    return old_groups, new_groups, crowded
+def _users_first(root: Node, users: dict[Node, list[Node]]) -> list[Node]:
+    """What lies under the root, in reverse postorder."""
+    operands = defaultdict(list)
+    for node, readers in users.items():
+        for reader in readers:
+            operands[reader].append(node)
+    order, seen, path = [], {root}, [(root, iter(operands[root][::-1]))]
+    while path:
+        unseen = next((node for node in path[-1][1] if node not in seen), None)
+        if unseen:
+            seen.add(unseen)
+            path.append((unseen, iter(operands[unseen][::-1])))
+        else:
+            order.append(path.pop()[0])
+    return order[-2::-1]

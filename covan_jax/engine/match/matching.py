@@ -1,219 +1,291 @@
-"""Relates two stages: one sweep over the new one, bridging each place where it breaks."""
+"""Relates two stages: one sweep over the fresh classes, bridging each place where it breaks."""
 
 from collections import defaultdict
 
 from covan_jax.engine.check.checker import Checker
+from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
 from covan_jax.engine.graph.actions import Kind
-from covan_jax.engine.graph.loops import Loop
-from covan_jax.engine.graph.quotient import Quotient, observe, repeated
-from covan_jax.engine.graph.views import View, view
-from covan_jax.engine.match import cycles
-from covan_jax.engine.match.likeness import find_likenesses, partitions
-from covan_jax.engine.match.proofs import Prover
-from covan_jax.engine.match.proposals import NEARBY, Proposals
-from covan_jax.engine.match.relation import Relation, Verdict
+from covan_jax.engine.graph.changes import Change
+from covan_jax.engine.graph.classes import Quotient
+from covan_jax.engine.graph.nodes import Class, Context, Loop, Node
+from covan_jax.engine.graph.views import view
+from covan_jax.engine.match.definitions import name_of
+from covan_jax.engine.match.guesses import guess_the_rest, partitions
+from covan_jax.engine.match.loops import LoopPairing, Pairs
+from covan_jax.engine.match.partings import describe_parting, path_to_parting
+from covan_jax.engine.match.proofs import Prover, Tensor, operands_of
+from covan_jax.engine.match.proposals import NEARBY, Proposals, type_of
+from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, plain
 
 _LOST = 12  # a chain of unrelated classes this long will not be closed by a nearby pair
 _SURE = 3  # for how many steps two classes must be used alike to be linked without a check
+_CLIMB = 3  # how many users above a parting are tried as the top of its rewrite
+
+PARTITIONED = unknown("a shard is not compared with its whole")
+ELIDED = unknown("the dump leaves out the elements of a large constant")
 
 
-def relate(old: Quotient, new: Quotient, checker: Checker) -> Relation:
-    relation = Relation(old, new, partitions(old, new))
-    _Matcher(relation, checker).run()
+def relate(change: Change, quotient: Quotient, checker: Checker) -> Relation:
+    relation = Relation(change, partitions(change))
+    _Matcher(relation, quotient, checker).run()
     return relation
 
 
 class _Matcher:
-    def __init__(self, relation: Relation, checker: Checker) -> None:
-        self.relation, self.old, self.new = relation, relation.old, relation.new
-        self.prover, self.proposals = Prover(relation, checker), Proposals(relation)
-        self.chain: dict[int, int] = {}  # the longest path of unrelated classes up to each
-        self.loops: dict[Loop, Loop | None] = {}
-        self.carries: dict[int, int] = {}
-        self.abandoned: set[int] = set()
-        self.unverified: set[int] = set()
+    def __init__(self, relation: Relation, quotient: Quotient, checker: Checker) -> None:
+        self.relation, self.change, self.quotient = relation, relation.change, quotient
+        self.anchors = self._anchors()
+        self.prover = Prover(relation, quotient.actions, checker)
+        self.proposals = Proposals(relation, [(old, new) for old, new, _ in self.anchors])
+        self.loop_pairing = LoopPairing(relation)
+        self.chain: dict[Class, int] = {}  # the longest path of unrelated classes up to each
+        self.carries: dict[Loop, Pairs] = {}  # the hypotheses, by new loop
+        # Loops that XLA made, or changed out of recognition. Only their results can be checked.
+        self.unpaired: set[Context] = set()
+        self.abandoned: set[Class] = set()  # their users gave no hint of what they are
+        self.unverified: dict[Class, Outcome] = {}  # in a rewrite that no check confirmed
 
     def run(self) -> None:
+        relation = self.relation
         self._pair_elided()
-        source, image, find = self.relation.source, self.relation.image, self.old.sweep.find
-        same = [-1] * len(self.new)  # the old class with the same array, element for element
-        for new, signature in enumerate(self.new.sweep.signatures):
-            # Most signatures are an old one with the classes renamed, and most have two operands.
-            if (label := signature[0]) < 0 or source[new] is not None:
-                old = None
-            elif len(signature) == 3:
-                old = find((label, same[signature[1]], same[signature[2]]))
-            else:
-                old = find((label, *map(same.__getitem__, signature[1:])))
-            if old is not None:
-                same[new], source[new] = old, (old, None)
-                image[old] = image[old] or (new, None)
-                continue
-            if source[new] is None and not self._look_up(new) and self.new.live[new]:
+        for new in relation.fresh:
+            if not relation.source(new) and not self._look_up(new):
                 self._bridge(new)
-            if (found := source[new]) and found[1] is None:
-                same[new] = found[0]
-        if self.relation.partitioned:
-            self.unverified = {new for new, found in enumerate(source) if found is None}
+        if relation.partitioned:
+            unrelated = (new for new in relation.fresh if not relation.source(new))
+            self.unverified = dict.fromkeys(unrelated, PARTITIONED)
         else:
+            self._close_loops()
             self._close_anchors()
-        find_likenesses(self.relation, self.unverified)
+        guess_the_rest(relation, self.unverified)
 
-    def _look_up(self, new: int) -> bool:
+    def _anchors(self) -> list[tuple[Node, Node, Node | None]]:
+        """The old and the new node in each place that must keep its value, and what reads it."""
+        old, new = self.change.old, self.change.new
+        anchors: list[tuple[Node, Node, Node | None]] = [*self.change.edges]
+        if len(old.outputs) == len(new.outputs):
+            anchors += [(a, b, None) for a, b in zip(old.outputs, new.outputs) if a is not b]
+        return [
+            (a, b, user) for a, b, user in anchors if a.cls is not b.cls or a.view is not b.view
+        ]
+
+    def _look_up(self, new: Class) -> bool:
         """Link a class to the old one with its signature, if its operands are related."""
-        action, classes, views, shown, _ = self.new.definitions[new]
-        source, label = self.relation.source, self.new.sweep.signatures[new][0]
-        if label < 0:
+        if not new.signature:
             return False
-        mapped = []
-        for k, operand in enumerate(classes):
-            found = source[operand]
-            if found is None:
+        operands, views = [], []
+        for operand, shown in zip(new.operands, new.views):
+            source = self.relation.source(operand)
+            if source is None:
                 return False
-            mapped.append(found[0])
-            if found[1] is not None:
-                if (modes := compose(views[k].modes, found[1])) is None:
-                    return False
-                views = (*views[:k], view(views[k].dims, modes), *views[k + 1 :])
-        observed = observe(self.new.actions, action, tuple(mapped), views)
-        if observed is None:
+            modes = shown.modes if source[1] is None else compose(shown.modes, source[1])
+            if modes is None:
+                return False
+            operands.append(source[0])
+            views.append(view(shown.dims, modes))
+        observed = self.quotient.observe(new.action, tuple(operands), tuple(views))
+        old = observed and self.quotient.find(self.quotient.repeated(observed[0], new.repeat))
+        if not observed or not old or not (old.members or old.action.kind is Kind.ARRANGE):
             return False
-        repeat = self.new.repeats.get(new, 0)
-        old = self.old.sweep.find(repeated(self.new.actions, observed[0], repeat))
-        return old is not None and self.relation.link(old, observed[1].modes, new, shown.modes)
+        return self.relation.link(old, observed[1].modes, new, new.view.modes)
 
-    def _bridge(self, new: int) -> None:
+    def _bridge(self, new: Class) -> None:
         # A literal is settled from above, by the first user that tells where it belongs.
-        if self.relation.partitioned or self.new.literal[new]:
+        if self.relation.partitioned or new.literal:
             return
-        if self.new.definitions[new].action.kind is Kind.CARRY:
-            self._pair_loop(self.new.loop_of[new])
+        if new.node.context.loop in self.unpaired:
+            self.abandoned.add(new)
+            if new.action.kind is Kind.CARRY and new.loop:
+                self.unpaired.add(new.loop.test)
+        elif new.action.kind is Kind.CARRY and new.loop:
+            self._pair_loop(new.loop)
             self.chain[new] = _LOST
         elif not self._try_nearby(new) and self.chain[new] >= _LOST:
-            self._re_anchor(new, _SURE)
+            self._anchor_by_users(new, _SURE)
 
-    def _try_nearby(self, new: int) -> bool:
+    def _try_nearby(self, new: Class) -> bool:
         source = self.relation.source
-        below = (self.chain.get(c, 0) for c in self.new.definitions[new].classes if not source[c])
+        below = (self.chain.get(operand, 0) for operand in new.operands if not source(operand))
         self.chain[new] = 1 + max(below, default=0)
-        opened = self.relation.open_region(new, 8 * NEARBY) if self.chain[new] < _LOST else None
-        return opened is not None and any(
-            self.prover.classes(old, new)[0] is Verdict.EQUAL and source[new] is not None
-            for old in self.proposals.by_inputs(new, opened[1])
+        under = self.relation.region_under(new, 8 * NEARBY) if self.chain[new] < _LOST else None
+        return under is not None and any(
+            self.prover.classes(old, new)[0].equal and source(new)
+            for old in self.proposals.by_inputs(new, under[1])
         )
 
-    def _re_anchor(self, top: int, sure: int) -> None:
+    def _anchor_by_users(self, top: Class, sure: int) -> None:
         """Under a class that is lost, find the first one whose users say what it is."""
-        while self.relation.source[top] is None:
-            region = self._not_abandoned(top)
+        while not self.relation.source(top):
+            region = self._unrelated_under(top, self.abandoned)
             if not self._anchor_one(region, sure):
                 self.abandoned.update(region)
                 return
-            self.prover.failed.clear()
-            for new in region:
-                if self.relation.source[new] is None and not self._look_up(new):
-                    self._try_nearby(new)
-            if sure == _SURE and self.chain[top] < _LOST:
+            self._sweep_again(region)
+            if sure == _SURE and self.chain.get(top, 0) < _LOST:
                 return
 
-    def _not_abandoned(self, top: int) -> list[int]:
-        region, todo = set(), [top]
-        while todo:
-            new = todo.pop()
-            if (
-                new in region
-                or new in self.abandoned
-                or self.relation.source[new]
-                or self.new.literal[new]
-            ):
-                continue
-            region.add(new)
-            todo += [operand for operand in self.new.definitions[new].classes if operand < new]
-        return sorted(region)
+    def _sweep_again(self, region: list[Class]) -> None:
+        self.prover.failed.clear()
+        for new in region:
+            if not self.relation.source(new) and not self._look_up(new) and not new.literal:
+                self._try_nearby(new)
 
-    def _anchor_one(self, region: list[int], sure: int) -> bool:
+    def _unrelated_under(self, top: Class, left_out: set[Class]) -> list[Class]:
+        region, pending = set(), [top]
+        while pending:
+            new = pending.pop()
+            if not (new in region or new in left_out or new.literal or self.relation.source(new)):
+                region.add(new)
+                pending += new.operands[:1] if new.action.kind is Kind.CARRY else new.operands
+        return sorted(region, key=self._position)
+
+    def _position(self, new: Class) -> int:
+        return self.change.positions[new]
+
+    def _anchor_one(self, region: list[Class], sure: int) -> bool:
         doubtful = []
         for new in region:
-            if self.new.definitions[new].action.kind is Kind.CARRY:
+            if new.action.kind is Kind.CARRY:
                 continue
-            if proposal := self.proposals.by_future(new, min(sure, 2)):
-                old, steps = proposal
-                verdict, modes = self.prover.classes(old, new, thorough=True)
-                if verdict is Verdict.EQUAL and self.relation.source[new] is not None:
-                    return True
-                if steps >= sure and verdict is not Verdict.EQUAL:
-                    doubtful.append((old, modes, new, verdict))
-                if len(doubtful) > 2:
-                    break
-        for old, modes, new, verdict in doubtful[:1]:
-            self._assume(old, modes, new, plain(self.new.size(new)), verdict)
-            return self.relation.source[new] is not None
-        return False
+            proposal = self.proposals.by_users(new, min(sure, 2))
+            if not proposal or proposal[1] < sure:
+                alike = self.proposals.but_for_constants(new)
+                proposal = (alike, _SURE) if alike else proposal
+            if not proposal:
+                continue
+            old, steps = proposal
+            outcome, modes = self.prover.classes(old, new, thorough=True)
+            if outcome.equal and self.relation.source(new):
+                return True
+            if steps >= sure and not outcome.equal:
+                doubtful.append((old, modes, new, outcome))
+            if len(doubtful) > 2:
+                break
+        if not doubtful:
+            return False
+        old, modes, new, outcome = doubtful[0]
+        return self._assume(old, modes, new, plain(new.size), outcome)
 
     def _assume(
-        self, old: int, old_modes: Modes, new: int, new_modes: Modes, verdict: Verdict
-    ) -> None:
+        self, old: Class, old_modes: Modes, new: Class, new_modes: Modes, outcome: Outcome
+    ) -> bool:
         """Link a pair that no check confirmed, so that what follows it can be related."""
-        opened = self.relation.open_region(new, len(self.new))
-        self.unverified.update(opened[0] if opened else ())
+        outcome = self._located(old, new, outcome)
+        under = self.relation.region_under(new, len(self.relation.fresh))
+        self.unverified = dict.fromkeys(under[0] if under else (), outcome) | self.unverified
         self.relation.link(old, old_modes, new, new_modes)
-        # What is no longer looked at has no claim to the benefit of the doubt.
-        self.relation.verdicts[new] = Verdict.DIFFERENT if self.prover.weary else verdict
+        self.relation.outcomes[new] = outcome
+        return bool(self.relation.source(new))
+
+    def _located(self, old: Class, new: Class, outcome: Outcome) -> Outcome:
+        """A difference, with where the two sides part."""
+        if not outcome.different:
+            return outcome
+        at, parting = describe_parting(path_to_parting(self.relation, old, new))
+        self.relation.partings.setdefault(at, parting)
+        return outcome._replace(cause=f"{outcome.cause}, first at {name_of(at)} ({parting})")
 
     def _pair_loop(self, loop: Loop) -> None:
-        """Suppose that carries are equal. `_close_anchors` confirms it, by induction."""
-        if loop in self.loops:
+        """Suppose that carries are equal. `_close_loops` confirms it, by induction."""
+        if loop in self.carries:
             return
-        taken = {other for other in self.loops.values() if other}
-        other = self.loops[loop] = cycles.find_loop(self.relation, loop, taken)
-        for new, old in cycles.pair_carries(self.relation, other, loop).items() if other else ():
-            if self.relation.source[new]:
-                continue
-            identity = plain(self.new.size(new))
-            self.relation.link(old, identity, new, identity)
-            self.carries[new] = old
+        paired = self.loop_pairing.pair(loop)
+        self.carries[loop] = paired[1] if paired else {}
+        if not paired:
+            self.unpaired.add(loop.test)
+            return
+        relation = self.relation
+        relation.loops[loop] = paired[0]
+        for new, old in paired[1].items():
+            relation.link(old, plain(old.size), new, plain(new.size))
+        # A rewrite of its update may have shown that an old carry never changes.
+        for old in self.loop_pairing.old_carries(paired[0]):
+            start = old.operands[0]
+            if not relation.image(old) and relation.image(start) == (start, None):
+                self.prover.tensors(Tensor(old, old.view), Tensor(start, old.views[0]))
 
     def _pair_elided(self) -> None:
-        """Constants that the dump leaves out can only be paired by their type, name and order."""
-        unpaired, elided = defaultdict(list), Kind.ELIDED
-        for old, it in enumerate(self.old.definitions):
-            if it.action.kind is elided:
-                unpaired[it.action].append((self.old.graph.instructions[it.node].name, old))
-        for new, (action, _, _, shown, node) in enumerate(self.new.definitions) if unpaired else ():
-            if alike := unpaired.get(action):
-                named = [
-                    pair for pair in alike if pair[0] == self.new.graph.instructions[node].name
-                ]
-                alike.remove(pair := (named or alike)[0])
-                self.relation.link(pair[1], shown.modes, new, shown.modes)
-                self.relation.verdicts[new] = Verdict.UNKNOWN
+        """Constants that a dump leaves out can only be paired by their type, name and order."""
+        relation, unpaired = self.relation, defaultdict(list)
+        for old in relation.gone:
+            if old.action.kind is Kind.ELIDED:
+                unpaired[old.action.shape.dtype, old.action.shape.dims].append(old)
+        if not unpaired:
+            return
+        for new in self.change.born:
+            alike = unpaired.get((new.shape.dtype, new.shape.dims))
+            # A constant that was printed before too is none of these.
+            if alike and new.action.opcode == "constant" and new.cls in relation.fresh:
+                name = new.instruction.name
+                old = next((old for old in alike if old.node.instruction.name == name), alike[0])
+                alike.remove(old)
+                relation.link(old, old.view.modes, new.cls, new.view.modes)
+                relation.outcomes[new.cls] = ELIDED
+
+    def _close_loops(self) -> None:
+        """The starts, updates and conditions of paired carries must be equal."""
+        for loop, old_loop in self.relation.loops.items():
+            condition = self._anchor(Tensor.of(old_loop.condition), Tensor.of(loop.condition))
+            for carry in (node.cls for node in loop.cycle() if node.live):
+                self._doubt(carry, "condition", condition)
+            for new, old in self.carries[loop].items():
+                for part, *pair in zip(("start", "update"), operands_of(old), operands_of(new)):
+                    self._doubt(new, part, self._anchor(*pair))
+
+    def _doubt(self, carry: Class, part: str, outcome: Outcome) -> None:
+        if not outcome.equal and not self.relation.outcomes.get(carry, EQUAL).different:
+            cause = f"the loop's {part} is not shown equal, as {outcome.cause}"
+            self.relation.outcomes[carry] = outcome._replace(cause=cause)
 
     def _close_anchors(self) -> None:
-        """Outputs must be equal, and so must the start, update and condition of paired carries."""
-        old, new, verdicts = self.old, self.new, self.relation.verdicts
-        for carry, other in self.carries.items():
-            before, after = old.definitions[other], new.definitions[carry]
-            for pair in zip(before.classes, before.views, after.classes, after.views):
-                verdict = self._anchor(*pair)
-                if verdict is not Verdict.EQUAL and verdicts.get(carry) is not Verdict.DIFFERENT:
-                    verdicts[carry] = verdict
-        if len(old.graph.outputs) == len(new.graph.outputs):
-            for a, b in zip(old.graph.outputs, new.graph.outputs):
-                self._anchor(old.classes[a], old.views[a], new.classes[b], new.views[b])
+        for old, new, user in self.anchors:
+            outcome = self._anchor(Tensor.of(old), Tensor.of(new))
+            if user and (old.cls, new.cls) in self.relation.misplaced:
+                self.relation.outcomes[user.cls] = outcome
         self.abandoned.clear()
-        for node in new.graph.effects:
-            self._re_anchor(new.classes[node], 0)
+        for node in self.change.new.effects:
+            self._anchor_by_users(node.cls, 0)
 
-    def _anchor(self, old: int, old_view: View, new: int, new_view: View) -> Verdict:
-        pair = old, old_view, new, new_view
-        if self.prover.views(*pair) is Verdict.EQUAL:
-            return Verdict.EQUAL
-        self._re_anchor(new, _SURE)
-        verdict = self.prover.views(*pair, thorough=True)
-        if verdict is not Verdict.EQUAL and old_view.size == new_view.size:
-            if self.relation.source[new] is None:
-                self._assume(old, old_view.modes, new, new_view.modes, verdict)
-            else:
-                self.relation.misplaced.append((old, new))
-        return verdict
+    def _anchor(self, old: Tensor, new: Tensor) -> Outcome:
+        """Two tensors that are equal unless XLA changed a value."""
+        relation = self.relation
+        if self.prover.tensors(old, new).equal:
+            return EQUAL
+        self._anchor_by_users(new.cls, _SURE)
+        while not relation.source(new.cls) and self._mend_parting(old.cls, new.cls):
+            self._sweep_again(self._unrelated_under(new.cls, set()))
+        outcome = self.prover.tensors(old, new, thorough=True)
+        if outcome.equal or old.view.size != new.view.size:
+            return outcome
+        if relation.source(new.cls):
+            outcome = relation.misplaced[old.cls, new.cls] = self._located(
+                old.cls, new.cls, outcome
+            )
+            return outcome
+        self._assume(old.cls, old.view.modes, new.cls, new.view.modes, outcome)
+        return relation.outcomes[new.cls]
+
+    def _mend_parting(self, old: Class, new: Class) -> bool:
+        """Link a pair at or just above where two tensors part, and below their top."""
+        below = [
+            (a, b)
+            for a, b in path_to_parting(self.relation, old, new)[:0:-1]
+            if type_of(a) == type_of(b) and not (b.literal or b.loop or self.relation.source(b))
+        ]
+        failures = []
+        for a, b in below[:_CLIMB]:
+            outcome, modes = self.prover.classes(a, b, thorough=True)
+            if outcome.equal:
+                return bool(self.relation.source(b))
+            failures.append((a, modes, b, plain(b.size), outcome))
+        if not failures:
+            return False
+        outcomes = [outcome for *_, outcome in failures]
+        if len(below) < _CLIMB:  # the rewrite may reach up to the top
+            outcomes.append(self.prover.classes(old, new, thorough=True)[0])
+        if outcomes[-1].equal:
+            return False
+        # A part may differ where the whole does not, so a difference counts only if it lasts.
+        outcome = next((outcome for outcome in outcomes if not outcome.different), outcomes[0])
+        return self._assume(*failures[0][:4], outcome)

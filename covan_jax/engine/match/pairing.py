@@ -7,322 +7,292 @@ are paired from the outputs down, each by the users that it has.
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
 from covan_jax.engine.graph.actions import Action, Kind
-from covan_jax.engine.graph.graph import Graph
-from covan_jax.engine.graph.loops import Loop
+from covan_jax.engine.graph.nodes import Node, by_number, is_fill
 from covan_jax.engine.match.groups import Groups
-from covan_jax.engine.match.relation import Relation, Verdict
+from covan_jax.engine.match.relation import Relation
 from covan_jax.engine.match.suspects import suspects
 from covan_jax.engine.match.twins import mergeable_twins
+
+_UNRELATED = unknown("no old tensor was shown equal to it")
 
 
 @dataclass
 class Rewrite:
     """Old nodes that new ones replace, down to the tensors that both stages have."""
 
-    old: list[int]  # the result first
-    result: int | None  # the new node that carries it on, if one does
-    helpers: list[int]  # the new nodes on the way to that
-    inputs: list[int]  # old nodes, with the silent steps that lead to them
-    verdict: Verdict
+    old: list[Node]  # users first, so the result is the first
+    result: Node | None  # the new node that carries it on, if one does
+    helpers: list[Node]  # the new nodes on the way to that
+    inputs: list[Node]  # old nodes, with the silent steps that lead to them
+    outcome: Outcome
     partitioned: bool  # the new nodes only bring a shard to where it is needed
 
 
 @dataclass
 class Pairing:
-    # By new node: the old ones whose tensor it takes over. None if nothing uses it.
-    partners: list[list[int] | None]
+    # By new node: the old ones whose tensor it takes over. Left out are a node that is born with
+    # none, and a survivor that carries on itself alone and that nothing else carries on.
+    partners: dict[Node, list[Node]] = field(default_factory=dict)
     rewrites: list[Rewrite] = field(default_factory=list)
     # Old nodes that only gave back a tensor under them, or cancelled with one that did.
-    no_ops: set[int] = field(default_factory=set)
+    no_ops: set[Node] = field(default_factory=set)
     # Those that worked to get it back, like `log(exp(x))`, and the new node that makes it.
-    round_trips: dict[int, int] = field(default_factory=dict)
+    round_trips: dict[Node, Node] = field(default_factory=dict)
     # Old data movement, and the new nodes that now read through it.
-    absorbed: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+    absorbed: dict[Node, list[Node]] = field(default_factory=lambda: defaultdict(list))
 
 
-def pair_nodes(relation: Relation, leap: bool = False) -> Pairing:
-    """A `leap` spans many passes, among which XLA merged all the twins that it could."""
-    return _Pairer(relation, leap).run()
+def pair_nodes(relation: Relation, skips_passes: bool = False) -> Pairing:
+    """Among passes that were not dumped, XLA merged all the twins that it could."""
+    return _Pairer(relation, skips_passes).run()
 
 
 class _Pairer:
-    def __init__(self, relation: Relation, leap: bool) -> None:
-        self.twins = mergeable_twins(relation.old) if leap else {}
-        self.relation, self.old, self.new = relation, relation.old, relation.new
-        self.before, self.after = self.old.graph, self.new.graph
-        self.pairing = Pairing([None] * len(self.after))
-        self.partners = self.pairing.partners
+    """`pending` has the pairs whose operands are still to be paired, in any order."""
+
+    def __init__(self, relation: Relation, skips_passes: bool) -> None:
+        self.relation, self.change = relation, relation.change
+        self.twins = mergeable_twins(self.change.died) if skips_passes else {}
         self.groups = Groups(relation)
+        self.pairing = Pairing()
+        self.partners = self.pairing.partners
+        self.pending: list[tuple[Node, Node]] = []
 
     def run(self) -> Pairing:
-        self._pair_roots()
-        partners, old_groups, new_groups = self.partners, self.groups.old, self.groups.new
-        old_actions, old_operands = self.before.actions, self.before.operands
-        actions, operands_of = self.after.actions, self.after.operands
-        bodies = defaultdict(list)  # by their last nodes
-        for loop in self.after.loops:
-            if loop.exits:
-                bodies[loop.exits[0] - 1].append(loop)
-        careful = self._careful_groups()
-        for node in range(len(actions) - 1, -1, -1):
-            if node in bodies:
-                for loop in bodies[node]:
-                    self._pair_loop(loop)
-            found = partners[node]
-            if found is None:
-                continue
-            # Most nodes are as they were, and so are their operands.
-            if (
-                len(found) == 1
-                and old_actions[found[0]] is actions[node]
-                and new_groups[node] not in careful
-            ):
-                for old, new in zip(old_operands[found[0]], operands_of[node]):
-                    group = new_groups[new]
-                    if (
-                        old_actions[old] is not actions[new]
-                        or old_groups[old] != group
-                        or group in careful
-                    ):
-                        break
-                    if (known := partners[new]) is None:
-                        partners[new] = [old]
-                    elif old not in known:
-                        known.append(old)
-                else:
-                    continue
-            if actions[node].kind is not Kind.CARRY:
-                self._pair_operands(node)
+        old, new = self.change.old, self.change.new
+        for olds, news in (old.outputs, new.outputs), (old.parameters, new.parameters):
+            if len(olds) == len(news):
+                for a, b in zip(olds, news):
+                    if a is not b:
+                        self._edge(a, b, b)
+        self.pending += [(node, node) for node in self.change.rewired if node.live]
+        self._drain()
+        for node in reversed(self.change.born):
+            if node not in self.partners:
+                self._pair_unasked(node)
+        self._settle_survivors()
+        self.pairing.rewrites.sort(key=_position, reverse=True)
         return self.pairing
 
-    def _careful_groups(self) -> set[int]:
-        """Those of which more is to be said than that they are as they were."""
-        classes = [*self.relation.verdicts, *self.relation.likeness, *self.new.loop_of]
-        groups = {self.groups.new[self.new.definitions[found].node] for found in classes}
-        return groups | self.groups.crowded | {self.groups.old[node] for node in self.twins}
+    def _drain(self) -> None:
+        old_operands, pending = self.change.old_operands, self.pending
+        while pending:
+            old, new = pending.pop()
+            olds, news = old_operands(old), new.operands
+            if (
+                old.action is new.action
+                and old.cls is new.cls
+                and new.cls not in self.relation.outcomes
+            ):
+                for a, b in zip(olds, news):
+                    if a.cls is not b.cls:
+                        break
+                else:  # most nodes are as they were
+                    for a, b in zip(olds, news):
+                        self._align(a, b, new)
+                    continue
+            self._pair_operands(old, new)
 
-    def _pair_operands(self, node: int) -> None:
-        before, after, operands = self.before, self.after, self.after.operands[node]
-        groups = [self.groups.new[operand] for operand in operands]
-        for old in self.partners[node] or self._unasked(node):
-            olds = before.operands[old]
-            if after.actions[node].moves is not None and before.actions[old].moves is not None:
-                self._align(olds[0], operands[0], node)
-            elif [self.groups.old[it] for it in olds] == groups and not self._changed(old, node):
-                for pair in zip(olds, operands):
-                    self._align(*pair, node)
-            else:
-                self._rewritten(old, node)
-        for operand in operands:
-            self.partners[operand] = self.partners[operand] or []
-
-    def _pair_roots(self) -> None:
-        before, after = self.before, self.after
-        for olds, news in (before.outputs, after.outputs), (before.parameters, after.parameters):
-            for old, new in zip(olds, news) if len(olds) == len(news) else ():
-                self._edge(old, new, new)
-        for node in after.roots():
-            self.partners[node] = self.partners[node] or []
-
-    def _pair_loop(self, loop: Loop) -> None:
-        """A carry looks ahead, so it is paired as soon as the loop's exits are."""
-        before, after, partners = self.before, self.after, self.partners
-        carries = [
-            node
-            for node in loop.carries
-            if after.actions[node].kind is Kind.CARRY and self.new.live[self.new.classes[node]]
-        ]
-        known = {old for node in carries for old in partners[node] or ()}
-        loops = [other for other in before.loops if not known.isdisjoint(other.carries)]
-        for group in dict.fromkeys(self.groups.new[node] for node in carries):
-            news = [node for node in carries if self.groups.new[node] == group]
-            members = self.groups.members.get(group, [])
-            olds = [old for old in members if any(old in it.carries for it in loops)] or members[:1]
-            for number, node in enumerate(news):
-                for old in () if partners[node] else olds[number :: len(news)] or olds[:1]:
-                    self._add(old, node)
-                for old in list(partners[node] or ()):
-                    for pair in zip(before.operands[old], after.operands[node]):
-                        self._edge(*pair, node)
-                for reached in (node, *after.operands[node]):
-                    partners[reached] = partners[reached] or []
-
-    def _edge(self, old: int, new: int, user: int) -> None:
-        """An output, or what a carry starts from or becomes."""
-        if self.groups.old[old] == self.groups.new[new]:
-            self._align(old, new, user)
-        elif self.groups.new[new] < 0:
-            self._replace(old, None, [new], Verdict.UNKNOWN)
-        if (self.old.classes[old], self.new.classes[new]) in self.relation.misplaced:
-            blamed = sorted(suspects(self.relation, [old], new))
-            self.pairing.rewrites.append(Rewrite([old], None, blamed, [], Verdict.DIFFERENT, False))
-
-    def _add(self, old: int, new: int) -> None:
-        found = self.partners[new]
-        if not found:
-            self.partners[new] = list(self.twins.get(old, (old,)))
-        elif old not in found:
-            found += self.twins.get(old, (old,))
-
-    def _unasked(self, node: int) -> list[int]:
-        """A node whose users are all new carries on the first old one with its tensor."""
-        silent = self.after.actions[node].moves is not None
-        if (
-            not silent
-            and self.groups.new[node] >= 0
-            and not self.new.literal[self.new.classes[node]]
-        ):
-            for old in self.groups.members.get(self.groups.new[node], ())[:1]:
-                self._add(old, node)
-        return self.partners[node] or []
-
-    def _changed(self, old: int, new: int) -> bool:
-        """Whether more than a signature stands between the two."""
-        found = self.new.classes[new]
-        if found in self.relation.verdicts or found in self.relation.likeness:
-            return True
-        return self.before.actions[old].name != self.after.actions[new].name
-
-    def _align(self, old: int, new: int, user: int) -> None:
-        """Two nodes in one place: pair off the silent steps under them, down to the first pair."""
-        before, after = self.before, self.after
-        while True:
-            a, b = before.actions[old], after.actions[new]
-            if a.moves is None:
-                lower = (
-                    self._given_back(old, new)
-                    if self.groups.old[old] in self.groups.crowded
-                    else None
+    def _pair_operands(self, old: Node, new: Node) -> None:
+        olds, news, group = self.change.old_operands(old), new.operands, self.groups.of
+        if old.action.silent and new.action.silent:
+            self._align(olds[0], news[0], new)
+        elif old.action.kind is new.action.kind is Kind.CARRY:
+            for a, b in zip(olds, news):
+                self._edge(a, b, new)
+            if outcome := self.relation.outcomes.get(new.cls):
+                self.pairing.rewrites.append(
+                    Rewrite([old], new, [], [], outcome, self.relation.partitioned)
                 )
-                if lower is not None:
+        elif self._changed(old, new):
+            self._replace(old, new, list(news), self._outcome(new))
+        elif list(map(group, olds)) == list(map(group, news)):
+            for a, b in zip(olds, news):
+                self._align(a, b, new)
+        elif set(map(group, olds)) == set(map(group, news)):  # they only changed places
+            by_group = {group(operand): operand for operand in olds}
+            for operand in news:
+                self._align(by_group[group(operand)], operand, new)
+        else:
+            self._replace(old, new, list(news), self._outcome(new))
+
+    def _edge(self, old: Node, new: Node, user: Node) -> None:
+        """An output, or what a carry starts from or becomes."""
+        misplaced = self.relation.misplaced.get((old.cls, new.cls))
+        if self.groups.of(old) is self.groups.of(new):
+            self._align(old, new, user)
+        elif not self.groups.is_shared(new):
+            self._replace(old, None, [new], self.relation.outcomes.get(new.base.cls, _UNRELATED))
+        if misplaced:
+            blamed = sorted(suspects(self.relation, [old], new), key=by_number)
+            self.pairing.rewrites.append(Rewrite([old], None, blamed, [], misplaced, False))
+
+    def _add(self, old: Node, new: Node) -> None:
+        partners = self.partners.get(new)
+        if partners is None:
+            partners = self.partners[new] = []
+        elif old in partners:
+            return
+        for twin in self.twins.get(old, (old,)):
+            partners.append(twin)
+            if twin is not new:
+                self.pending.append((twin, new))
+
+    def _pair_unasked(self, node: Node) -> None:
+        """A node whose users are all new carries on the first old one with its tensor."""
+        if node.action.silent or node.cls.literal or not self.groups.is_shared(node):
+            return
+        if old := self.groups.first_old_member(self.groups.of(node)):
+            self._add(old, node)
+            self._drain()
+
+    def _settle_survivors(self) -> None:
+        """A survivor carries on itself too, if a user that does so still reads it."""
+        partners, was_live = self.partners, self.change.was_live
+        for old in [old for olds in partners.values() for old in olds if old.live]:
+            partners.setdefault(old, [old])
+        doubtful = {node for node, olds in partners.items() if node not in olds and was_live(node)}
+        roots = set(self.change.old.roots()) & set(self.change.new.roots()) if doubtful else set()
+
+        def is_read(node: Node) -> bool:
+            return node in roots or any(
+                user not in doubtful and was_live(user) and node in self.change.old_operands(user)
+                for user in node.users
+            )
+
+        pending = [node for node in doubtful if is_read(node)]
+        while pending:
+            if (node := pending.pop()) in doubtful:
+                doubtful.remove(node)
+                partners[node].insert(0, node)
+                pending += node.operands
+
+    def _changed(self, old: Node, new: Node) -> bool:
+        """Whether more than a signature stands between the two."""
+        return new.cls in self.relation.outcomes or old.action.name != new.action.name
+
+    def _outcome(self, new: Node) -> Outcome:
+        return self.relation.outcomes.get(new.cls, EQUAL)
+
+    def _align(self, old: Node, new: Node, user: Node) -> None:
+        """Two nodes in one place: pair off the silent steps under them, down to the first pair."""
+        while True:
+            a, b = old.action, new.action
+            if not a.silent:
+                collapsed = self.groups.collapsed and self.groups.of(old) in self.groups.collapsed
+                if collapsed and (lower := self._given_back(old, new)):
                     old = lower
                     continue
-                if b.moves is None or (a.kind is Kind.WORK and self.new.is_fill(new)):
+                if not b.silent or (a.kind is Kind.WORK and is_fill(new)):
                     return self._add(old, new)
                 old_goes = False
             elif a is b:
                 return self._add(old, new)
-            elif b.moves is None or self._comes_later(self.before, old, b):
+            elif not b.silent or _comes_later(old, b):
                 old_goes = True
-            elif self._comes_later(self.after, new, a):
+            elif _comes_later(new, a):
                 old_goes = False
-            elif self._replaces(old, new):
+            elif _replaces(old, new):
                 return self._add(old, new)
             else:
                 old_goes = a.kind is not Kind.MOVE
             if old_goes:
-                old = self._vanish(old, user)
+                self._vanish(old, user)
+                (old,) = old.operands
             else:
-                self.partners[new] = self.partners[new] or []
-                new = after.operands[new][0]
+                (new,) = new.operands
 
-    @staticmethod
-    def _comes_later(graph: Graph, node: int, action: Action) -> bool:
-        while graph.actions[node].moves is not None:
-            node = graph.operands[node][0]
-            if graph.actions[node] is action:
-                return True
-        return False
-
-    def _replaces(self, old: int, new: int) -> bool:
-        a, b = self.before.actions[old], self.after.actions[new]
-        annotation = self.before.instructions[old].opcode == "custom-call"
-        if a.kind is not b.kind:
-            return annotation and b.kind is Kind.COPY
-        return (a.opcode == "convert") == (b.opcode == "convert")
-
-    def _vanish(self, old: int, user: int) -> int:
-        """Drop a silent step, with those under it that it undoes. Gives the next one down."""
-        before, views = self.before, self.old.views
-        steps, lower = [old], before.operands[old][0]
-        shown = self.old.classes[old], views[old].modes, before.shapes[old].dtype
-        while (self.old.classes[lower], views[lower].modes, before.shapes[lower].dtype) != shown:
-            if before.actions[lower].moves is None:
+    def _vanish(self, old: Node, user: Node) -> None:
+        """Drop a silent step, with those under it that it undoes."""
+        steps, (lower,) = [old], old.operands
+        shown = old.cls, old.view.modes, old.shape.dtype
+        while (lower.cls, lower.view.modes, lower.shape.dtype) != shown:
+            if not lower.action.silent:
                 self.pairing.absorbed[old].append(user)
-                return before.operands[old][0]
+                return
             steps.append(lower)
-            lower = before.operands[lower][0]
+            (lower,) = lower.operands
         self.pairing.no_ops.update(steps)
-        return before.operands[old][0]
 
-    def _given_back(self, old: int, new: int) -> int | None:
+    def _given_back(self, old: Node, new: Node) -> Node | None:
         """The node under a no-op that has its tensor. Those on the way there cancel out."""
-        base = self.new.bases[new]
-        source = self.relation.source[self.new.classes[base]]
-        survives = source is not None and source[0] == self.old.classes[old]
-        if survives or self.before.actions[old].kind is Kind.CARRY:
+        source, operands = self.relation.source(new.base.cls), self.change.old_operands(old)
+        if source and source[0] is old.cls:
             return None
-        gone, inputs = self.groups.under([old], {self.groups.old[old]})
-        lower = inputs.get(self.groups.old[old])
-        if not lower or self.old.literal[self.old.classes[lower[0]]]:
+        group = self.groups.of(old)
+        if old.action.kind in (Kind.CARRY, Kind.EXIT):  # it was shown never to change
+            return operands[0] if self.groups.of(operands[0]) is group else None
+        between, inputs = self.groups.under(old, {group})
+        lower = inputs.get(group)
+        if not lower or lower[0].cls.literal:
             return None
-        self.pairing.no_ops.update(self._shortest_ways(old, gone, lower))
-        worked = lower[0] not in self.before.operands[old]
-        if worked and self.after.actions[base].kind is Kind.WORK:
-            self.pairing.round_trips[old] = base
+        self.pairing.no_ops.update(self._shortest_ways(old, between, lower))
+        if lower[0] not in operands and new.base.action.kind is Kind.WORK:
+            self.pairing.round_trips[old] = new.base
         return lower[0]
 
-    def _shortest_ways(self, top: int, gone: list[int], ends: list[int]) -> list[int]:
+    def _shortest_ways(self, top: Node, between: list[Node], ends: list[Node]) -> list[Node]:
         """In `where(False, tanh(x), x)` the select gives `x` back, and the tanh is just dead."""
-        operands, silent = self.before.operands, self.old.bases
-        steps = dict.fromkeys(ends, 0)
-        for node in sorted([top, *gone]):
-            below = [steps[operand] for operand in operands[node] if operand in steps]
-            if below:
-                steps[node] = min(below) + (silent[node] == node)
-        ways, todo = [], [top]
-        while todo:
-            ways.append(node := todo.pop())
-            least = min((steps[it] for it in operands[node] if it in steps), default=None)
-            todo += {
-                it
-                for it in operands[node]
-                if it in gone and it not in ways and steps.get(it, -1) == least
-            }
-        return ways + [
-            node for node in gone if self.old.literal[self.old.classes[node]] and node not in steps
-        ]
+        operands, steps = self.change.old_operands, dict.fromkeys(ends, 0)
+        for node in [*reversed(between), top]:
+            if below := [steps[operand] for operand in operands(node) if operand in steps]:
+                steps[node] = min(below) + (not node.action.silent)
+        ways, inner = [top], set(between)
+        for node in ways:
+            least = min((steps[o] for o in operands(node) if o in steps), default=None)
+            nearest = {o for o in operands(node) if o in inner and steps.get(o, -1) == least}
+            inner -= nearest
+            ways += nearest
+        return ways + [node for node in between if node.cls.literal and node not in steps]
 
-    def _rewritten(self, old: int, new: int) -> None:
-        found = self.new.classes[new]
-        verdict = self.relation.verdicts.get(found)
-        if verdict is None:
-            verdict = Verdict.UNKNOWN if found in self.relation.likeness else Verdict.EQUAL
-        operands = self.after.operands[new]
-        olds = {self.groups.old[o]: o for o in self.before.operands[old]}
-        if olds.keys() == {self.groups.new[o] for o in operands} and not self._changed(old, new):
-            for operand in operands:  # they only changed places
-                self._align(olds[self.groups.new[operand]], operand, new)
-        else:
-            self._replace(old, new, list(operands), verdict)
-
-    def _replace(self, root: int, result: int | None, todo: list[int], verdict: Verdict) -> None:
+    def _replace(self, root: Node, result: Node | None, tops: list[Node], outcome: Outcome) -> None:
         """Record a rewrite, and go on pairing from its inputs."""
-        after, seen = self.after, set()
-        edges = [(o, result) for o in todo if self.groups.new[o] >= 0 and result is not None]
-        while todo:
-            node = todo.pop()
-            if node not in seen and self.groups.new[node] < 0:
-                seen.add(node)
-                self.partners[node] = self.partners[node] or []
-                todo += after.operands[node]
-                edges += [(o, node) for o in after.operands[node] if self.groups.new[o] >= 0]
-        wanted = {self.groups.new[operand] for operand, _ in edges}
-        gone, inputs = self.groups.under([root], wanted)
-        if self.groups.old[root] in wanted:  # the new nodes only give their input back
-            inputs[self.groups.old[root]] = [root]
+        groups, helpers = self.groups, set()
+        edges = [(top, result) for top in tops if result and groups.is_shared(top)]
+        pending = list(tops)
+        while pending:
+            node = pending.pop()
+            if node not in helpers and not groups.is_shared(node):
+                helpers.add(node)
+                pending += node.operands
+                edges += [(operand, node) for operand in node.operands if groups.is_shared(operand)]
+        wanted = dict.fromkeys(groups.of(operand) for operand, _ in edges)
+        replaced, inputs = groups.under(root, set(wanted))
+        if groups.of(root) in wanted:  # the new nodes only give their input back
+            inputs[groups.of(root)] = [root]
         for operand, user in edges:
-            alike = inputs.get(self.groups.new[operand], ())
+            alike = inputs.get(groups.of(operand), [])
             for old in alike:
                 self._align(old, operand, user)
-            if verdict is not Verdict.EQUAL and self.relation.tainted:
-                group = self.groups.new[operand]
-                twins = {self.new.bases[it] for it, _ in edges if self.groups.new[it] == group}
+            if not outcome.equal and self.relation.tainted:
+                twins = {node.base for node, _ in edges if groups.of(node) is groups.of(operand)}
                 # An input that has gained a twin may have been made out of something else.
-                seen |= suspects(self.relation, alike if len(twins) <= len(alike) else (), operand)
+                helpers |= suspects(
+                    self.relation, alike if len(twins) <= len(alike) else (), operand
+                )
         used = [old for group in wanted for old in inputs.get(group, ())]
-        rewrite = Rewrite(
-            [root, *gone], result, sorted(seen), used, verdict, self.relation.partitioned
+        ordered, partitioned = sorted(helpers, key=by_number), self.relation.partitioned
+        self.pairing.rewrites.append(
+            Rewrite([root, *replaced], result, ordered, used, outcome, partitioned)
         )
-        self.pairing.rewrites.append(rewrite)
+
+
+def _position(rewrite: Rewrite) -> int:
+    return max((node.number for node in (*rewrite.helpers, rewrite.result) if node), default=0)
+
+
+def _comes_later(node: Node, action: Action) -> bool:
+    while node.action.silent:
+        (node,) = node.operands
+        if node.action is action:
+            return True
+    return False
+
+
+def _replaces(old: Node, new: Node) -> bool:
+    a, b = old.action, new.action
+    if a.kind is not b.kind:
+        return old.instruction.opcode == "custom-call" and b.kind is Kind.COPY  # an annotation
+    return (a.opcode == "convert") == (b.opcode == "convert")

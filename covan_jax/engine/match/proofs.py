@@ -1,162 +1,225 @@
 """Tries to establish that a proposed pair is one tensor, and links it if so."""
 
-from collections.abc import Iterator
+import traceback
+from collections.abc import Callable
+from typing import NamedTuple
 
+from covan_jax import log
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.check.evaluation import viewed
-from covan_jax.engine.check.regions import Cut, cut
+from covan_jax.engine.check.regions import EQUAL, Outcome, Region, unknown
 from covan_jax.engine.graph.actions import Kind
-from covan_jax.engine.graph.quotient import Definition, Quotient
+from covan_jax.engine.graph.alphabet import Actions
+from covan_jax.engine.graph.nodes import Class, Node, by_number
 from covan_jax.engine.graph.views import View
-from covan_jax.engine.match.proposals import FAR, NEARBY, kind_of
-from covan_jax.engine.match.relation import Relation, Verdict
+from covan_jax.engine.match.cuts import Cut, cut
+from covan_jax.engine.match.definitions import Definitions
+from covan_jax.engine.match.proposals import FAR, NEARBY, type_of
+from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, inverse, plain
 
 _MAX_DESCENT = 50
-_PATIENCE = 10_000_000  # the cost of failed checks that one step may take: about a second
+_BUDGET = 10_000_000  # the cost of failed checks that one step may take: about a second
 
 Attempts = tuple[tuple[int, int], ...]
 """(most terms, steps below the related classes), to be tried in turn."""
-_WEARY = ((6, 0),)
+_SMALL = ((6, 0),)
 _QUICK = ((3 * NEARBY, 0),)
 _SYMMETRY = ((NEARBY, 1), (NEARBY, 3))  # two views of one class, as of `x + x.T`
-_NO_OP = (*_QUICK, (NEARBY, 1))  # which may rest on a range, as in `abs(exp(x))`
-_THOROUGH = ((FAR, 0), (FAR, 1), (FAR, 3), (FAR, 8), (FAR, 40))
+_NO_OP = (*_SMALL, *_QUICK, (NEARBY, 1))  # which may rest on a range, as in `abs(exp(x))`
+_THOROUGH = (*_SMALL, *_QUICK, (FAR, 0), (FAR, 1), (FAR, 3), (FAR, 8), (FAR, 40))
+
+_NO_PROPOSAL = unknown("no old tensor has its size and its inputs")
+_OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
+
+
+class Tensor(NamedTuple):
+    cls: Class
+    view: View
+
+    @staticmethod
+    def of(node: Node) -> "Tensor":
+        return Tensor(node.cls, node.view)
+
+
+def operands_of(cls: Class) -> list[Tensor]:
+    return list(map(Tensor, cls.operands, cls.views))
 
 
 class Prover:
     """A thorough attempt is for a pair that must be equal unless XLA changed a value."""
 
-    def __init__(self, relation: Relation, checker: Checker) -> None:
+    def __init__(self, relation: Relation, actions: Actions, checker: Checker) -> None:
         self.relation, self.checker = relation, checker
-        self.failed: set[tuple[int, View, int, View]] = set()
-        self._patience = checker.wasted + _PATIENCE
+        self.definitions = Definitions(relation, actions, self._is_invariant)
+        self.failed: dict[tuple[Tensor, Tensor], Outcome] = {}  # until more is known
+        self._invariant: dict[Class, bool] = {}
+        self._budget = checker.wasted + _BUDGET
 
     @property
-    def weary(self) -> bool:
+    def over_budget(self) -> bool:
         """So much has differed that only small regions are still looked at."""
-        return self.checker.wasted > self._patience
+        return self.checker.wasted > self._budget
 
-    def _cuts(self, old: int, new: int, attempts: Attempts) -> Iterator[Cut]:
-        for limit, depth in _WEARY if self.weary else attempts:
-            found = cut(self.relation, old, new, limit, depth)
-            if found is None or not (attempts is _THOROUGH or _plausible(found)):
-                return
-            yield found
-
-    def classes(self, old: int, new: int, thorough: bool = False) -> tuple[Verdict, Modes]:
+    def classes(self, old: Class, new: Class, thorough: bool = False) -> tuple[Outcome, Modes]:
         """Two classes, up to an index map from the new array into the old."""
-        relation = self.relation
-        before, after = relation.old.definitions[old], relation.new.definitions[new]
-        size = relation.new.size(new)
         if self._by_operands(old, new, 0, thorough):
-            return Verdict.EQUAL, ()
-        if size != relation.old.size(old):
-            same_dims = before.view.dims == after.view.dims
-            return self.views(
-                old, before.view, new, after.view, thorough
-            ) if same_dims else Verdict.UNKNOWN, ()
-        guesses = self._guesses(old, new)
-        result = Verdict.UNKNOWN, guesses[0]
-        for found in self._cuts(old, new, _THOROUGH if thorough else _QUICK):
-            verdict, modes = self.checker.order(found.region, size, guesses)
-            if verdict is Verdict.EQUAL and relation.link(old, modes, new, plain(size)):
-                relation.verdicts.setdefault(new, verdict)
-                self._find_no_ops(found, old)
-                return verdict, modes
-            if verdict is not Verdict.DIFFERENT:
-                break
-            result = verdict, modes
-        return result
+            return EQUAL, ()
+        if new.size != old.size:
+            if old.view.dims != new.view.dims:
+                return _NO_PROPOSAL, ()
+            return self.tensors(Tensor(old, old.view), Tensor(new, new.view), thorough), ()
+        orders = self._orders(old, new)
+        modes = orders[0]
 
-    def views(
-        self,
-        old: int,
-        old_view: View,
-        new: int,
-        new_view: View,
-        thorough: bool = False,
-        descent: int = 0,
-    ) -> Verdict:
+        def check(region: Region) -> Outcome:
+            nonlocal modes
+            outcome, modes = self.checker.order(region, new.size, orders)
+            if outcome.equal and not self.relation.link(old, modes, new, plain(new.size)):
+                return unknown("strides cannot say in which order the elements are")
+            return outcome
+
+        outcome = self._try(old, new, _THOROUGH if thorough else _QUICK, check)
+        if outcome.equal:
+            self.relation.outcomes.setdefault(new, outcome)
+        return outcome, modes
+
+    def tensors(
+        self, old: Tensor, new: Tensor, thorough: bool = False, descent: int = 0
+    ) -> Outcome:
         """Two tensors, element by element."""
-        relation, pair = self.relation, (old, old_view, new, new_view)
-        claim = old, old_view.modes, new, new_view.modes
-        types = kind_of(relation.old, old)[1], kind_of(relation.new, new)[1]
-        if old_view.size != new_view.size or types[0] != types[1]:
-            return Verdict.UNKNOWN
-        if not old_view.size or relation.agree(*claim):
-            return Verdict.EQUAL
-        if pair in self.failed and not thorough:
-            return Verdict.UNKNOWN
-        source, result = relation.source[new], Verdict.UNKNOWN
-        unsettled = thorough or source is None or relation.image[old] is None
-        if unsettled and self._by_operands(old, new, descent) and relation.agree(*claim):
-            return Verdict.EQUAL
+        relation = self.relation
+        if old.view.size != new.view.size or type_of(old.cls)[1] != type_of(new.cls)[1]:
+            return unknown("the tensor in its place had another size or type")
+        if not old.view.size or self.known(old, new):
+            return EQUAL
+        if not thorough and (old, new) in self.failed:
+            return self.failed[old, new]
+        source, image = relation.source(new.cls), relation.image(old.cls)
+        unsettled = thorough or not source or not image
+        if unsettled and self._by_operands(old.cls, new.cls, descent) and self.known(old, new):
+            return EQUAL
         attempts: Attempts = _QUICK
-        if source and (source[0] == old or relation.image[old] is None):
-            attempts = _SYMMETRY if source[0] == old else _NO_OP
-        for found in self._cuts(old, new, _THOROUGH if thorough else attempts):
-            region = viewed(found.region, old_view.modes, new_view.modes)
-            verdict = self.checker.equal(region, old_view.size)
-            if verdict is Verdict.EQUAL:
-                if relation.link(*claim) and source is None:
-                    relation.verdicts.setdefault(new, verdict)
-                self._find_no_ops(found, old)
-                return verdict
-            if verdict is not Verdict.DIFFERENT:
-                break
-            result = verdict
-        self.failed.add(pair)
-        return result
+        if thorough:
+            attempts = _THOROUGH
+        elif source and source[0] is old.cls:
+            attempts = _SYMMETRY
+        elif source and not image:
+            attempts = _NO_OP
 
-    def _by_operands(self, old: int, new: int, descent: int, thorough: bool = False) -> bool:
-        """The same action on operands that are equal. This keeps a rewrite as small as it was."""
-        before, after = self.relation.old.definitions[old], self.relation.new.definitions[new]
-        if descent > _MAX_DESCENT or not _same_action(before, after):
-            return False
-        olds = list(zip(before.classes, before.views))
-        news = list(zip(after.classes, after.views))
-        orders = (
-            [news, news[::-1]] if after.action.commutative and after.action.elementwise else [news]
-        )
-        orders.sort(key=lambda order: -sum(self._known(*a, *b) for a, b in zip(olds, order)))
-        if len(orders) == 2 and any(self._known(*a, *b) for a, b in zip(olds, orders[0])):
-            orders.pop()
-        return any(
-            all(
-                self.views(*a, *b, thorough, descent + 1) is Verdict.EQUAL
-                for a, b in zip(olds, order)
+        def check(region: Region) -> Outcome:
+            outcome = self.checker.equal(
+                viewed(region, old.view.modes, new.view.modes), old.view.size
             )
-            for order in orders
-        ) and self.relation.link(old, before.view.modes, new, after.view.modes)
+            linked = outcome.equal and relation.link(
+                old.cls, old.view.modes, new.cls, new.view.modes
+            )
+            if linked and not source:
+                relation.outcomes.setdefault(new.cls, outcome)
+            return outcome
 
-    def _known(self, old: int, old_view: View, new: int, new_view: View) -> bool:
-        return self.relation.agree(old, old_view.modes, new, new_view.modes)
+        outcome = self._try(old.cls, new.cls, attempts, check)
+        if not outcome.equal:
+            self.failed[old, new] = outcome
+        return outcome
 
-    def _guesses(self, old: int, new: int) -> tuple[Modes, ...]:
-        """Index maps under which some instruction of each stage shows the tensor in one order."""
-        olds, news = _shown_as(self.relation.old, old), _shown_as(self.relation.new, new)
-        pairs = sorted(((a, b) for b in news for a in olds), key=lambda p: p[0].dims != p[1].dims)
-        guesses = (compose(inverse(b.modes), a.modes) for a, b in pairs)
-        found = dict.fromkeys(modes for modes in guesses if modes is not None)
-        return tuple(found)[:3] or (plain(self.relation.new.size(new)),)
+    def known(self, old: Tensor, new: Tensor) -> bool:
+        return self.relation.agree(old.cls, old.view.modes, new.cls, new.view.modes)
 
-    def _find_no_ops(self, found: Cut, root: int) -> None:
-        """Inside a rewritten region, the old classes that were only one of its inputs again."""
-        relation, stage = self.relation, self.relation.old
-        inner = [c for c in found.expanded if c >= 0 and c != root and not stage.literal[c]]
-        for old in sorted(inner) if len(inner) <= NEARBY else ():
-            for given in sorted(key for key in found.old_inputs if 0 <= key < old):
-                image = relation.image[given]
-                if relation.image[old] or not image or kind_of(stage, old) != kind_of(stage, given):
+    def _try(
+        self, old: Class, new: Class, attempts: Attempts, check: Callable[[Region], Outcome]
+    ) -> Outcome:
+        """Check ever larger cuts. A fault in one costs this pair its evidence, and no more."""
+        outcome, over_budget, tried = _NO_PROPOSAL, self.over_budget, None
+        try:
+            for limit, depth in _SMALL if over_budget else attempts:
+                found = cut(self.definitions, old, new, limit, depth)
+                if found.region == tried:
                     continue
-                part, size = cut(relation, old, image[0], NEARBY), stage.size(old)
-                if part and given in part.old_inputs and size == relation.new.size(image[0]):
-                    verdict, modes = self.checker.order(
-                        part.region, size, self._guesses(old, image[0])
+                if not _plausible(found) and (found.truncated or attempts is not _THOROUGH):
+                    outcome = _obstructed(found, outcome)
+                    continue
+                tried, checked = found.region, check(found.region)
+                if checked.equal:
+                    self._find_no_ops(found, old)
+                    return checked
+                if checked.different and not found.obstacle:
+                    outcome = checked
+                    continue
+                outcome = (
+                    _obstructed(found, outcome) if checked.different else _worse(outcome, checked)
+                )
+                if not (checked.different or found.truncated):
+                    break
+        except Exception as error:
+            log.info("a check failed: %s", traceback.format_exc())
+            return unknown(f"covan's check failed with {type(error).__name__}")
+        return _OVER_BUDGET if over_budget else outcome
+
+    def _is_invariant(self, carry: Class) -> bool:
+        """By induction it is, if its update is the carry itself or the carry's start."""
+        if carry not in self._invariant:
+            self._invariant[carry] = False
+            start, update, _ = operands_of(carry)
+            same = (Tensor(carry, carry.view), start)
+            self._invariant[carry] = any(self._same(update, other) for other in same)
+        return self._invariant[carry]
+
+    def _same(self, first: Tensor, second: Tensor) -> bool:
+        """Of two tensors in one stage."""
+        for limit, depth in _NO_OP:
+            found = cut(self.definitions, first.cls, second.cls, limit, depth)
+            region = viewed(found.region, first.view.modes, second.view.modes)
+            if _plausible(found) and self.checker.equal(region, first.view.size).equal:
+                return True
+        return False
+
+    def _by_operands(self, old: Class, new: Class, descent: int, thorough: bool = False) -> bool:
+        """The same action on operands that are equal. This keeps a rewrite as small as it was."""
+        if descent > _MAX_DESCENT or not same_action(old, new):
+            return False
+        olds, news = operands_of(old), operands_of(new)
+        orders = [news]
+        if new.action.commutative and new.action.elementwise:
+            orders = sorted(
+                [news, news[::-1]], key=lambda order: -sum(map(self.known, olds, order))
+            )
+            if any(map(self.known, olds, orders[0])):
+                orders.pop()
+        for order in orders:
+            if all(self.tensors(*pair, thorough, descent + 1).equal for pair in zip(olds, order)):
+                return self.relation.link(old, old.view.modes, new, new.view.modes)
+        return False
+
+    def _orders(self, old: Class, new: Class) -> tuple[Modes, ...]:
+        """Index maps under which some instruction of each stage shows the tensor in one order."""
+        change = self.relation.change
+        olds, news = _shown_as(old, change.old_users[old]), _shown_as(new, change.new_users[new])
+        pairs = sorted(((a, b) for b in news for a in olds), key=lambda p: p[0].dims != p[1].dims)
+        orders = dict.fromkeys(compose(inverse(b.modes), a.modes) for a, b in pairs)
+        return tuple([modes for modes in orders if modes is not None][:3]) or (plain(new.size),)
+
+    def _find_no_ops(self, found: Cut, root: Class) -> None:
+        """Inside a rewritten region, the old classes that were only one of its inputs again."""
+        relation = self.relation
+        inner = [
+            c for c in found.expanded if c in relation.gone and c is not root and not c.literal
+        ]
+        if len(inner) > NEARBY:
+            return
+        inputs = sorted(found.old_inputs - relation.fresh.keys(), key=by_number)
+        for old in reversed(inner):
+            for given in inputs:
+                image = relation.image(given)
+                if relation.image(old) or not image or type_of(old) != type_of(given):
+                    continue
+                part, new = cut(self.definitions, old, image[0], NEARBY), image[0]
+                if given in part.old_inputs and old.size == new.size:
+                    outcome, modes = self.checker.order(
+                        part.region, old.size, self._orders(old, new)
                     )
-                    if verdict is Verdict.EQUAL:
-                        relation.link(old, modes, image[0], plain(size))
+                    if outcome.equal:
+                        relation.link(old, modes, new, plain(old.size))
 
 
 def _plausible(found: Cut) -> bool:
@@ -164,19 +227,26 @@ def _plausible(found: Cut) -> bool:
     return found.old_inputs <= found.new_inputs or found.new_inputs <= found.old_inputs
 
 
-def _same_action(before: Definition, after: Definition) -> bool:
-    a, b = before.action, after.action
-    if a.kind in (Kind.CARRY, Kind.ELIDED) or not before.classes:
+def _obstructed(found: Cut, so_far: Outcome) -> Outcome:
+    """A difference says nothing if it may come from what could not be looked into."""
+    return _worse(so_far, unknown(found.obstacle)) if found.obstacle else so_far
+
+
+def _worse(so_far: Outcome, latest: Outcome) -> Outcome:
+    return so_far if so_far.different else latest
+
+
+def same_action(old: Class, new: Class) -> bool:
+    a, b = old.action, new.action
+    if a.kind in (Kind.CARRY, Kind.ELIDED) or not old.operands:
         return False
     alike = a is b or (a.name == b.name and a.axes == b.axes and a.shape.dims == b.shape.dims)
-    return alike and [v.dims for v in before.views] == [v.dims for v in after.views]
+    return alike and [view.dims for view in old.views] == [view.dims for view in new.views]
 
 
-def _shown_as(stage: Quotient, found: int) -> list[View]:
+def _shown_as(cls: Class, users: list[Class]) -> list[View]:
     """The views of a class, without repeated elements, that it is made in or used in."""
-    views = [stage.definitions[found].view]
-    for user in stage.users[found][:4]:
-        _, classes, read, *_ = stage.definitions[user]
-        views += [view for operand, view in zip(classes, read) if operand == found]
-    size = stage.size(found)
-    return [view for view in dict.fromkeys(views) if view.size == size] or views[:1]
+    views = [cls.view]
+    for user in users[:4]:
+        views += [view for operand, view in zip(user.operands, user.views) if operand is cls]
+    return [view for view in dict.fromkeys(views) if view.size == cls.size] or views[:1]

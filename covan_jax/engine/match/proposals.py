@@ -5,110 +5,125 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from covan_jax.engine.graph.actions import number_type
-from covan_jax.engine.graph.quotient import Quotient
+from covan_jax.engine.graph.nodes import Class, Node, by_number
 from covan_jax.engine.match.relation import Relation
 
 NEARBY = 24  # the most classes that one rewrite is expected to replace
 FAR = 3000  # the same for an expansion, such as that of a scatter or a random generator
+LOOKAHEAD = 4
 _BUSY = 48  # a class with more users says little about where to look
 _SEARCHED = 96
 _STEPS = 8
-LOOKAHEAD = 4
 
 
-def kind_of(stage: Quotient, found: int) -> tuple[int, str]:
-    return stage.size(found), number_type(stage.definitions[found].action.shape.dtype)
+def type_of(cls: Class) -> tuple[int, str]:
+    return cls.size, number_type(cls.action.shape.dtype)
 
 
 class Proposals:
-    def __init__(self, relation: Relation) -> None:
-        self.relation = relation
+    """`anchors` are the old and new nodes that stand in one place."""
 
-    def by_inputs(self, new: int, frontier: set[int]) -> Iterator[int]:
+    def __init__(self, relation: Relation, anchors: list[tuple[Node, Node]]) -> None:
+        self.relation, self.anchors = relation, anchors
+
+    def by_inputs(self, new: Class, frontier: set[Class]) -> Iterator[Class]:
         """Old classes of the same size that are computed from the same inputs, nearest first."""
-        old, image = self.relation.old, self.relation.image
-        wanted, shape = (
-            kind_of(self.relation.new, new),
-            self.relation.new.definitions[new].view.dims,
-        )
-        quiet = [found for found in frontier if len(old.users[found]) <= _BUSY]
-        level, seen = sorted(quiet or frontier, reverse=True), set(frontier)
-        later: list[tuple[bool, int, int, int]] = []
-        budget = _SEARCHED
+        relation, users, wanted = self.relation, self.relation.change.old_users, type_of(new)
+        inputs = sorted(frontier, key=by_number)
+        level = [cls for cls in inputs if len(users[cls]) <= _BUSY][::-1] or inputs[::-1]
+        seen, budget = set(frontier), _SEARCHED
+        later: list[tuple[bool, int, int, Class]] = []
         for step in range(_STEPS):
             following = []
-            for user in (user for found in level for user in old.users[found]):
-                related = image[user] is not None
-                if user in seen or (related and step > 1) or user in old.loop_of:
+            for user in (user for cls in level for user in users[cls]):
+                related = relation.is_related(user)
+                if user in seen or (related and step > 1) or user.loop:
                     continue
                 seen.add(user)
-                gone = self.relation.gone_region(user, NEARBY)
-                if gone is None:
+                under = relation.region_under(user, NEARBY)
+                if under is None:
                     continue
                 following.append(user)
-                kind = kind_of(old, user)
-                if kind == wanted or (
-                    kind[1] == wanted[1] and old.definitions[user].view.dims == shape
-                ):
-                    if gone[1] == frontier and not related:
+                size, dtype = type_of(user)
+                if dtype == wanted[1] and (size == new.size or user.view.dims == new.view.dims):
+                    if under[1] == frontier and not related:
                         yield user
                     else:
-                        later.append((related, len(gone[1] ^ frontier), len(later), user))
+                        later.append((related, len(under[1] ^ frontier), len(later), user))
                 budget -= not related
                 if budget <= 0:
                     break
             level = following if budget > 0 else []
         yield from (user for *_, user in sorted(later)[:NEARBY])
-        yield from (found for found in sorted(frontier) if kind_of(old, found) == wanted)
+        yield from (cls for cls in inputs if type_of(cls) == wanted)
 
-    def by_future(self, new: int, least: int) -> tuple[int, int] | None:
+    def but_for_constants(self, new: Class) -> Class | None:
+        """The one old class that is this operation on the same tensors, with other constants."""
+        relation = self.relation
+
+        def reads(cls: Class) -> list[Class | None]:
+            return [None if c.literal else relation.representative(c)[0] for c in cls.operands]
+
+        wanted = reads(new)
+        users = next((relation.change.old_users[cls] for cls in wanted if cls), [])
+        alike = [
+            u
+            for u in users
+            if u.action is new.action and not relation.image(u) and reads(u) == wanted
+        ]
+        return alike[0] if len(alike) == 1 and None in wanted else None
+
+    def by_users(self, new: Class, least: int) -> tuple[Class, int] | None:
         """An unrelated old class that is used as this one is, and for how many steps."""
         relation = self.relation
         for steps in range(LOOKAHEAD, least - 1, -1):
-            alike = self._old_by_future[steps].get(self._new_futures[steps][new], ())
-            candidates = [old for old in alike if relation.image[old] is None]
-            opened = relation.open_region(new, FAR) if candidates else None
-            if opened is None:
+            alike = self._old_by_uses[steps].get(self._new_uses[steps].get(new, 0), ())
+            candidates = [old for old in alike if not relation.image(old)]
+            under = relation.region_under(new, FAR) if candidates else None
+            if under is None:
                 continue
-            frontier, scored = opened[1], []
-            for old in [c for c in candidates if c > min(frontier, default=-1)][:NEARBY]:
-                gone = relation.gone_region(old, FAR if len(candidates) == 1 else 10 * NEARBY)
+            frontier, scored = under[1], []
+            for rank, old in enumerate(candidates[:NEARBY]):
+                gone = relation.region_under(old, FAR if len(candidates) == 1 else 10 * NEARBY)
                 if gone and (gone[1] & frontier or not (gone[1] or frontier)):
-                    scored.append((len(gone[1] ^ frontier), len(gone[0]), old))
+                    scored.append((len(gone[1] ^ frontier), len(gone[0]), rank))
             if scored:
-                return min(scored)[2], steps
+                return candidates[min(scored)[2]], steps
         return None
 
     @cached_property
-    def _new_futures(self) -> list[list[int]]:
-        return futures(self.relation.new)
+    def _new_uses(self) -> list[dict[Class, int]]:
+        change = self.relation.change
+        return _uses(change.fresh, change.new_users, [new for _, new in self.anchors])
 
     @cached_property
-    def _old_by_future(self) -> list[dict[int, list[int]]]:
-        tables = []
-        for level in futures(self.relation.old):
+    def _old_by_uses(self) -> list[dict[int, list[Class]]]:
+        change, tables = self.relation.change, []
+        for level in _uses(change.gone, change.old_users, [old for old, _ in self.anchors]):
             table = defaultdict(list)
-            for old, future in enumerate(level):
-                if self.relation.old.live[old] and not self.relation.old.literal[old]:
-                    table[future].append(old)
+            for old, uses in level.items():
+                if not old.literal:
+                    table[uses].append(old)
             tables.append(dict(table))
         return tables
 
 
-def futures(stage: Quotient) -> list[list[int]]:
+def _uses(
+    classes: dict[Class, None], users: dict[Class, list[Class]], anchored: list[Node]
+) -> list[dict[Class, int]]:
     """For 0 steps and more: a hash of the actions that follow each class. It only proposes."""
-    outputs = defaultdict(list)
-    for position, node in enumerate(stage.graph.outputs):
-        outputs[stage.classes[node]].append(position)
-    own = [hash((kind_of(stage, found), *outputs.get(found, ()))) for found in range(len(stage))]
-    names = [hash(definition.action.name) for definition in stage.definitions]
+    places = defaultdict(list)
+    for place, node in enumerate(anchored):
+        places[node.cls].append(place)
+    own = {cls: hash((type_of(cls), *places[cls])) for cls in classes}
+    names = {cls: hash(cls.action.name) for cls in classes}
     levels = [own]
     for _ in range(LOOKAHEAD):
         ahead = levels[-1]
         levels.append(
-            [
-                hash((own[found], *sorted((names[user], ahead[user]) for user in users)))
-                for found, users in enumerate(stage.users)
-            ]
+            {
+                cls: hash((own[cls], *sorted((names[u], ahead[u]) for u in users[cls] if u in own)))
+                for cls in classes
+            }
         )
     return levels

@@ -19,6 +19,7 @@ class Source:
     frames: list[Frame]
     equations: list[Equation]  # only those without an instruction have a fate yet
     equation_of: dict[str, int]  # by the id of a first-stage instruction
+    doubts: dict[str, str]  # likewise: why no check confirmed that it is that equation's
     program: Program
     scrub: Callable[[str], str]  # takes the machine's paths out of a text
 
@@ -30,11 +31,12 @@ def read_source(folder: Path, first: hlo.Module) -> Source:
         capture = captured.load(file)
         paths = Paths(Path(capture.root))
         frames = FrameTable(paths)
-        equations, equation_of = captured.read_equations(capture, first, frames)
+        equations, equation_of, doubts = captured.read_equations(capture, first, frames)
         program = captured.header(capture, paths)
     else:
         paths = Paths(project_root(None))
         frames = FrameTable(paths)
         equations, equation_of = metadata.read_equations(first, frames)
+        doubts = {}
         program = metadata.header(first, paths)
-    return Source(frames.rows, equations, equation_of, program, paths.scrub)
+    return Source(frames.rows, equations, equation_of, doubts, program, paths.scrub)

@@ -9,7 +9,7 @@ import msgspec
 
 import hlo
 from covan_jax.capture.schema import ARGUMENT, Capture, Occurrence, Value
-from covan_jax.engine.source import lockstep
+from covan_jax.engine.alignment import align
 from covan_jax.engine.source.fates import decide_fates
 from covan_jax.engine.source.frames import FrameTable
 from covan_jax.engine.source.labels import Labels, labels_by_id
@@ -50,7 +50,8 @@ def header(capture: Capture, paths: Paths) -> Program:
 
 def read_equations(
     capture: Capture, first: hlo.Module, frames: FrameTable
-) -> tuple[list[Equation], dict[str, int]]:
+) -> tuple[list[Equation], dict[str, int], dict[str, str]]:
+    """With each first-stage instruction's equation, and why it is inferred if it is."""
     for frame in capture.frames:
         frames.add(*frame)
     occurrences = _Occurrences(capture.equations)
@@ -70,17 +71,18 @@ def read_equations(
         )
         for index, row in enumerate(capture.equations)
     ]
+    marked = hlo.parse(capture.marked_hlo, "capture.json")
+    alignment, marks = align(marked, first), _marked_equations(marked, occurrences)
     entry = hlo.unfold(first)
     labels: Labels = {}
-    marks = _instruction_marks(first, hlo.parse(capture.marked_hlo, "capture.json"))
     for site in entry.walk():
         around = labels.get(site.caller) if site.caller else None
         for instance in site.instances():
-            equation = occurrences.find(marks.get(instance.instruction, ()), around)
+            equation = marks.get(alignment.counterparts.get(instance.id, ""), around)
             if equation is not None:
                 labels[instance] = equation
     decide_fates(capture, equations, entry, labels)
-    return equations, labels_by_id(entry, labels)
+    return equations, labels_by_id(entry, labels), alignment.doubts
 
 
 class _Occurrences:
@@ -108,15 +110,21 @@ def _inputs(operands: list[Value], rows: list[Occurrence]) -> tuple[int, ...]:
     return tuple(dict.fromkeys(makers))
 
 
-def _instruction_marks(first: hlo.Module, marked: hlo.Module) -> dict[hlo.Instruction, list[int]]:
-    # A parameter is labelled after the operand that is passed for it.
-    return {
-        instruction: _marks(twin.attributes.get("frontend_attributes", ""))
-        if twin.opcode == "call" and not twin.metadata
-        else _marks(twin.metadata)
-        for instruction, twin in lockstep.pair(first, marked).items()
-        if twin.opcode != "parameter"
-    }
+def _marked_equations(marked: hlo.Module, occurrences: _Occurrences) -> dict[str, int | None]:
+    """By id. A parameter is labelled after the operand that is passed for it, so it is left out."""
+    equations: dict[str, int | None] = {}
+    arounds: dict[hlo.Instance | None, int | None] = {None: None}
+    for site in hlo.unfold(marked).walk():
+        for instance in site.instances():
+            line = instance.instruction
+            text = line.metadata
+            if line.opcode == "call" and not text:
+                text = line.attributes.get("frontend_attributes", "")
+            if line.opcode != "parameter":
+                equations[instance.id] = occurrences.find(_marks(text), arounds[site.caller])
+            if line.called:
+                arounds[instance] = equations[instance.id]
+    return equations
 
 
 def _marks(metadata: str) -> list[int]:

@@ -1,168 +1,170 @@
 """Writes into each final instruction where it came from."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Mapping
 
-from covan_jax.engine.graph.graph import Row
+from covan_jax.engine.graph.listing import Listing, Row
+from covan_jax.engine.graph.nodes import Node, is_fill
 from covan_jax.engine.lineage.follower import Follower
-from covan_jax.engine.lineage.lineage import EVIDENCE, INFERRED, NOTHING, Numbers, union
-from covan_jax.engine.lineage.listing import Listing
-from covan_jax.engine.lineage.values import Held
-from covan_jax.engine.tabulate.copies import CopyCauses
-from covan_jax.record.tables import Evidence, Instruction, Link
-from hlo import leaves
-
-_WRAPPERS = frozenset({"async-start", "call", "fusion", "fusion-start"})
-_COPIES = frozenset({"copy", "copy-start", "transpose"})
+from covan_jax.engine.lineage.lineage import BISIMILAR, NOTHING, Numbers, Support, union
+from covan_jax.engine.tabulate.copies import causes_of_copy
+from covan_jax.record.tables import Instruction, Link
+from hlo import leaves, opcodes
 
 
 class Annotator:
+    """`attributed` has the origins of each node."""
+
     def __init__(
         self,
         follower: Follower,
         listing: Listing,
         instructions: list[Instruction],
-        attributed: Sequence[Numbers],
-        passes: Sequence[str],
+        attributed: Mapping[Node, Numbers],
     ) -> None:
-        self.stage, self.lineages = follower.stage, follower.lineages
-        self.holdings, self.origins = follower.holdings, follower.origins
-        self.listing, self.instructions = listing, instructions
-        self.attributed, self.passes = attributed, passes
-        self.copies = CopyCauses(self.stage.graph)
+        self.follower, self.lineages, self.passes = follower, follower.lineages, follower.log.passes
+        self.listing, self.instructions, self.attributed = listing, instructions, attributed
+        self._supports = [BISIMILAR] * len(instructions)
+        self._fused = [0] * len(instructions)  # the latest stage that fused any part of each
         self._known_links: dict[Hashable, tuple[Link, ...]] = {}
         self._known_equations: dict[Numbers, Numbers] = {}
 
     def run(self) -> None:
         instructions, rows = self.instructions, self.listing.rows
         nodes, inside = defaultdict(list), defaultdict(list)
-        for node, owner in enumerate(self.listing.owners):
+        for node, owner in self.listing.owners.items():
             nodes[owner].append(node)
+        for number, own in nodes.items():
+            self._from_nodes(number, own)
         for number, instruction in enumerate(instructions):
-            if number in nodes:
-                self._from_nodes(instruction, nodes[number])
             if instruction.parent is not None:
-                inside[instruction.parent].append(instruction)
-        for number in reversed(range(len(instructions))):
-            if instructions[number].opcode in _WRAPPERS:
-                self._from_parts(instructions[number], rows[number], inside[number])
-        first_users = {operand: it for it in reversed(instructions) for operand in it.operands}
-        for number, (row, instruction) in enumerate(zip(rows, instructions)):
-            if number not in nodes and instruction.opcode not in _WRAPPERS:
-                self._from_others(instruction, row, first_users.get(number))
+                inside[instruction.parent].append(number)
+        for number in sorted(inside, reverse=True):
+            if instructions[number].opcode in opcodes.WRAPPERS:
+                self._from_parts(number, inside[number])
+        first_users = {
+            o: row.number for row in reversed(rows) for o in instructions[row.number].operands
+        }
+        for row, instruction in zip(rows, instructions):
+            if row.number not in nodes and instruction.opcode not in opcodes.WRAPPERS:
+                self._from_others(row, first_users.get(row.number))
+            support = self._supports[row.number]
+            instruction.evidence = support.evidence
+            instruction.reason = self.follower.log.reason(support)
             instruction.equations = self._equations(instruction.origins)
             instruction.same_value = self._same_value(instruction, row)
         self._lend_equations()
 
-    def _from_nodes(self, instruction: Instruction, nodes: list[int]) -> None:
-        lineages = [it for it in map(self.lineages.__getitem__, nodes) if it is not NOTHING]
+    def _from_nodes(self, number: int, nodes: list[Node]) -> None:
+        instruction = self.instructions[number]
+        lineages = [self.lineages[node] for node in nodes if node.live]
+        if 0 < len(lineages) < len(nodes):  # a loop's counter, say, is not read after it
+            nodes = [node for node in nodes if node.live]
         instruction.origins = union([self.attributed[node] for node in nodes])
-        instruction.history = union([it.history for it in lineages])
-        instruction.evidence = EVIDENCE[max(map(self._evidence, nodes))]
-        created = [it.created for it in lineages if it.created is not None]
-        causes = [it.cause.origins for it in lineages if it.cause]
+        instruction.history = union([lineage.history for lineage in lineages])
+        self._supports[number] = min(map(self._support, nodes))
+        self._fused[number] = max([lineage.fused or 0 for lineage in lineages], default=0)
+        created = [lineage.created for lineage in lineages if lineage.created is not None]
+        causes = [lineage.cause.origins for lineage in lineages if lineage.cause]
         if created and (instruction.role != "control" or len(created) == len(lineages)):
             instruction.created_by = self.passes[max(created)]
-            moves = instruction.role in ("move", "collective") or instruction.opcode in (
-                "bitcast",
-                "copy",
-            )
-            instruction.added = moves and all(it.cause or not it.work for it in lineages)
-        if instruction.added and instruction.opcode in _COPIES:
-            causes += [self.attributed[cause] for node in nodes for cause in self.copies.of(node)]
+            moves = instruction.role in ("move", "collective")
+            if moves or instruction.opcode in ("bitcast", "copy"):
+                instruction.added = all(lineage.cause or not lineage.work for lineage in lineages)
+        if instruction.added and instruction.opcode in opcodes.COPIES:
+            causes += [self.attributed[cause] for node in nodes for cause in causes_of_copy(node)]
         if causes:
             instruction.caused_by = self._equations(union(causes))
 
-    def _evidence(self, node: int) -> int:
+    def _support(self, node: Node) -> Support:
         """What takes its origins from the tensor that it moves is no surer of them."""
-        lineage, base = self.lineages[node], self.lineages[self.stage.bases[node]]
-        return INFERRED if base.evidence == INFERRED and not lineage.work else lineage.evidence
+        lineage, base = self.lineages.get(node, NOTHING), self.lineages.get(node.base, NOTHING)
+        return base.support if base.support.cause and not lineage.work else lineage.support
 
-    def _from_parts(self, instruction: Instruction, row: Row, inside: list[Instruction]) -> None:
+    def _from_parts(self, number: int, inside: list[int]) -> None:
         """A fusion or a call is all that is in it, but for the constants that the rest reads."""
-        parts = [part for part in inside if part.origins or part.history]
-        instruction.evidence = _weakest(parts)
-        parts = [
-            it for it in parts if it.role != "literal" or it.opcode not in ("broadcast", "constant")
-        ] or parts
+        instruction, instructions = self.instructions[number], self.instructions
+        self._fused[number] = max([self._fused[part] for part in inside])
+        inside = [n for n in inside if instructions[n].origins or instructions[n].history]
+        self._supports[number] = min([self._supports[part] for part in inside], default=BISIMILAR)
+        parts = [instructions[part] for part in inside]
+        parts = [p for p in parts if p.role != "literal" or p.opcode not in opcodes.FILLS] or parts
         instruction.origins = union([part.origins for part in parts])
         instruction.history = union([part.history for part in parts])
         working = [part for part in parts if part.role != "plumbing"] or parts
         instruction.added = bool(working) and all(part.added for part in working)
         instruction.caused_by = union(
-            [it.caused_by for it in working if instruction.added or it.role == "collective"]
+            [part.caused_by for part in working if instruction.added or part.role == "collective"]
         )
         if instruction.added:  # what matters of a wrapped copy is who made the copy
             instruction.created_by = working[-1].created_by
         elif instruction.role == "fusion":
-            fused = max([self.lineages[node].fused or 0 for node in row.nodes], default=0)
-            instruction.created_by = self.passes[fused] or None
+            instruction.created_by = self.passes[self._fused[number]] or None
 
-    def _from_others(self, instruction: Instruction, row: Row, user: Instruction | None) -> None:
+    def _from_others(self, row: Row, user: int | None) -> None:
         """Tuples and the like do no work. They take the origins of what they belong to."""
-        instructions = self.instructions
+        instructions, instruction = self.instructions, self.instructions[row.number]
         if row.applied and instruction.parent is not None:
-            others = [instructions[instruction.parent]]
-        elif instruction.opcode.endswith(("-done", "-update")):
-            start = instructions[instruction.operands[0]]
+            others = [instruction.parent]
+        elif row.fusion and instruction.opcode == "parameter":
+            others = [] if user is None else [user]
+        elif opcodes.is_continuation(instruction.opcode):
+            others, start = [instruction.operands[0]], instructions[instruction.operands[0]]
             instruction.added, instruction.caused_by = start.added, start.caused_by
             instruction.created_by, instruction.history = start.created_by, start.history
-            others = [start]
-        elif row.fusion and instruction.opcode == "parameter":
-            others = [user] if user else []
+        elif row.fusion or isinstance(row.value, Node):
+            others = [self.listing.owners[node] for node in leaves(row.value)]
         else:
-            tensors = list(leaves(row.value)) if row.fusion or isinstance(row.value, int) else []
-            others = [instructions[self.listing.owners[node]] for node in tensors]
-        instruction.origins = union([other.origins for other in others])
-        instruction.evidence = _weakest(others)
+            others = []
+        instruction.origins = union([instructions[other].origins for other in others])
+        self._supports[row.number] = min([self._supports[n] for n in others], default=BISIMILAR)
 
     def _lend_equations(self) -> None:
         """JAX shares constants among equations, so a fill may have none but those of its users."""
-        lent = defaultdict(list)
-        for instruction in self.instructions:
-            for operand in instruction.operands if instruction.role != "plumbing" else ():
-                if not self.instructions[operand].equations:
-                    lent[operand].append(instruction.equations)
+        instructions, lent = self.instructions, defaultdict(list)
+        bare = {
+            number
+            for number, fill in enumerate(instructions)
+            if not fill.equations
+            and fill.kernel == number
+            and fill.opcode in ("broadcast", "fusion")
+        }
+        for user in instructions if bare else ():
+            if user.role != "plumbing":
+                for operand in bare.intersection(user.operands):
+                    lent[operand].append(user.equations)
         for number, equations in lent.items():
-            fill = self.instructions[number]
-            if fill.kernel == number and fill.opcode in ("broadcast", "fusion"):
-                fill.equations = union(equations)
+            instructions[number].equations = union(equations)
 
     def _same_value(self, instruction: Instruction, row: Row) -> tuple[Link, ...]:
-        if isinstance(row.value, int):
+        if isinstance(row.value, Node):
             return self._links(row, row.value, 0)
         if instruction.role in ("applied", "plumbing") or instruction.opcode == "while":
             return ()
         results = enumerate(leaves(row.value))
         return tuple(link for result, node in results for link in self._links(row, node, result))
 
-    def _links(self, row: Row, node: int, result: int) -> tuple[Link, ...]:
-        found, view = self.stage.classes[node], self.stage.views[node]
+    def _links(self, row: Row, node: Node, result: int) -> tuple[Link, ...]:
         # Every zero holds the value of every other, so a fill names only its own origins.
-        among = self.attributed[node] if self.stage.is_fill(node) else None
+        among = self.attributed[node] if is_fill(node) else None
         # What XLA takes out of a branch in a loop also runs on iterations that skip its origin.
-        guarded = self.lineages[node].own if row.guarded else ()
-        key = found, view, result, among, guarded
-        if key not in self._known_links:
-            self._known_links[key] = tuple(
-                Link(it.origin, it.modes, view.modes, result, it.result)
-                for it in sorted(set(self._held(found, among)), key=lambda it: it[:2])
-                if it.size == view.size and (not it.guarded or it.origin in guarded)
+        guarded = self.lineages.get(node, NOTHING).own if row.guarded else ()
+        key = node.cls, node.view, result, among, guarded
+        links = self._known_links.get(key)
+        if links is None:
+            links = self._known_links[key] = tuple(
+                [
+                    Link(held.origin, held.modes, node.view.modes, result, held.result)
+                    for held in self.follower.holdings.of(node.cls, among)
+                    if held.size == node.view.size and (not held.guarded or held.origin in guarded)
+                ]
             )
-        return self._known_links[key]
-
-    def _held(self, found: int, among: Numbers | None) -> Iterable[Held]:
-        chosen = set(among or ())
-        return (it for it in self.holdings[found] if among is None or it.origin in chosen)
+        return links
 
     def _equations(self, origins: Numbers) -> Numbers:
-        if origins not in self._known_equations:
-            equations = (self.origins[origin].equation for origin in origins)
-            self._known_equations[origins] = tuple(
-                sorted({it for it in equations if it is not None})
-            )
-        return self._known_equations[origins]
-
-
-def _weakest(instructions: Sequence[Instruction]) -> Evidence:
-    return max([it.evidence for it in instructions], key=EVIDENCE.index, default="bisimilar")
+        equations = self._known_equations.get(origins)
+        if equations is None:
+            numbers = {self.follower.origins[origin].equation for origin in origins}
+            equations = tuple(sorted([number for number in numbers if number is not None]))
+            self._known_equations[origins] = equations
+        return equations

@@ -1,85 +1,60 @@
-"""Why XLA added a copy."""
+"""Why XLA added a copy, read off the final graph."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Iterable
 
 from covan_jax.engine.graph.actions import Kind
-from covan_jax.engine.graph.graph import Graph
+from covan_jax.engine.graph.nodes import Node
+from hlo.opcodes import IN_PLACE
 
-_IN_PLACE = frozenset({"dynamic-update-slice", "scatter"})
+
+def causes_of_copy(copy: Node) -> list[Node]:
+    """A change of layout serves what reads it. Any other copy keeps a write from a read."""
+    (source,) = copy.operands
+    if (
+        copy.action.kind is not Kind.COPY
+        or copy.shape.minor_to_major != source.shape.minor_to_major
+    ):
+        return _readers([copy]) or [source.base]
+    buffer = _buffer(copy)
+    writers = [node for node in buffer if node.action.opcode in IN_PLACE]
+    updates = [node.operands[1].base for node in buffer if node.action.kind is Kind.CARRY]
+    written = [node for node in updates if node.action.kind is Kind.WORK]
+    return [*writers, *_readers(buffer), *written] or [source.base]
 
 
-class CopyCauses:
-    """Reads the reason for a copy off the final graph."""
+def _readers(nodes: Iterable[Node]) -> list[Node]:
+    """The work that reads these, through silent steps."""
+    readers, pending = [], list(nodes)
+    while pending:
+        for user in pending.pop().users:
+            if user.action.silent:
+                pending.append(user)
+            elif user.action.kind is Kind.WORK:
+                readers.append(user)
+    return readers
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
 
-    @cached_property
-    def _users(self) -> list[list[int]]:
-        users: list[list[int]] = [[] for _ in self.graph.actions]
-        for node, operands in enumerate(self.graph.operands):
-            for operand in operands:
-                users[operand].append(node)
-        return users
+def _buffer(copy: Node) -> set[Node]:
+    """The nodes that could all live in one buffer but for the copies among them.
 
-    def of(self, copy: int) -> list[int]:
-        """A change of layout serves what reads it. Any other copy keeps a write from a read."""
-        graph = self.graph
-        source = graph.operands[copy][0]
-        if (
-            graph.shapes[copy].minor_to_major != graph.shapes[source].minor_to_major
-            or graph.actions[copy].kind is not Kind.COPY
-        ):
-            return self._readers([copy]) or [self._maker(source)]
-        buffer = self._buffer(copy)
-        writers = [node for node in buffer if graph.actions[node].opcode in _IN_PLACE]
-        updates = [
-            self._maker(graph.operands[n][1]) for n in buffer if graph.actions[n].kind is Kind.CARRY
-        ]
-        found = [
-            *writers,
-            *self._readers(buffer),
-            *(n for n in updates if graph.actions[n].kind is Kind.WORK),
-        ]
-        return found or [self._maker(source)]
+    It ends at a write in place, except where a loop brings that write round to its readers.
+    """
+    buffer, pending = set(), [copy]
+    while pending:
+        node = pending.pop()
+        if node in buffer:
+            continue
+        buffer.add(node)
+        if node.action.kind is Kind.CARRY:
+            pending.append(node.operands[1])
+        elif node.action.moves == () and node.operands[0].action.kind is not Kind.CONSTANT:
+            pending += node.operands
+        if node.action.opcode not in IN_PLACE:
+            pending += [user for user in node.users if _takes_buffer(user, node)]
+    return buffer
 
-    def _maker(self, node: int) -> int:
-        while self.graph.actions[node].moves is not None:
-            node = self.graph.operands[node][0]
-        return node
 
-    def _readers(self, nodes: Sequence[int]) -> list[int]:
-        """The work that reads these, through silent steps."""
-        readers, todo = [], list(nodes)
-        while todo:
-            for user in self._users[todo.pop()]:
-                if self.graph.actions[user].moves is not None:
-                    todo.append(user)
-                elif self.graph.actions[user].kind is Kind.WORK:
-                    readers.append(user)
-        return readers
-
-    def _buffer(self, copy: int) -> list[int]:
-        """The nodes that could all live in one buffer but for the copies among them.
-
-        It ends at a write in place, except where a loop brings that write round to its readers.
-        """
-        graph, seen, todo = self.graph, set(), [copy]
-        while todo:
-            if (node := todo.pop()) in seen:
-                continue
-            seen.add(node)
-            action, operands = graph.actions[node], graph.operands[node]
-            if action.kind is Kind.CARRY:
-                todo += operands[1:2]
-            elif action.moves == () and graph.actions[operands[0]].kind is not Kind.CONSTANT:
-                todo += operands
-            if action.opcode in _IN_PLACE:
-                continue
-            for user in self._users[node]:
-                used = graph.actions[user]
-                shares = used.moves == () or used.kind is Kind.CARRY or used.opcode in _IN_PLACE
-                if shares and node in graph.operands[user][: 2 if used.kind is Kind.CARRY else 1]:
-                    todo.append(user)
-        return sorted(seen)
+def _takes_buffer(user: Node, node: Node) -> bool:
+    if user.action.kind is Kind.CARRY:
+        return node in user.operands[:2]
+    return user.operands[0] is node and (user.action.moves == () or user.action.opcode in IN_PLACE)

@@ -1,45 +1,42 @@
 """The final instructions, with what the last stage alone tells of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import hlo
-from covan_jax.engine.graph.actions import COLLECTIVES, result_shape
-from covan_jax.engine.graph.graph import Row
-from covan_jax.engine.graph.quotient import Quotient
+from covan_jax.engine.graph.listing import Listing, Row
+from covan_jax.engine.graph.nodes import Node
 from covan_jax.engine.lineage.collectives import joined_cause
 from covan_jax.engine.lineage.lineage import Lineage
-from covan_jax.engine.lineage.listing import Listing
-from covan_jax.engine.tabulate.attribution import MOVEMENT
 from covan_jax.record.tables import Collective, Instruction, Role
+from hlo import opcodes
 
-_PLUMBING = "add-dependency after-all bitcast get-tuple-element opt-barrier parameter tuple"
 _ROLES: dict[str, Role] = {
-    **dict.fromkeys(MOVEMENT, "move"),
-    **dict.fromkeys(COLLECTIVES | {"recv", "send"}, "collective"),
-    **dict.fromkeys(("async", "call", "conditional", "while"), "control"),
-    **dict.fromkeys(_PLUMBING.split(), "plumbing"),
+    **dict.fromkeys(opcodes.MOVEMENT, "move"),
+    **dict.fromkeys(opcodes.COMMUNICATION, "collective"),
+    **dict.fromkeys(opcodes.CONTROL_FLOW | {"async", "call"}, "control"),
+    **dict.fromkeys(opcodes.PLUMBING, "plumbing"),
     "constant": "literal",
     "fusion": "fusion",
 }
 
 
-def skeleton(stage: Quotient, listing: Listing, text: str) -> list[Instruction]:
-    numbers, lines = listing.numbers, hlo.instruction_lines(text)
-    trips = {loop.instruction: loop.trip_count for loop in stage.graph.loops}
+def skeleton(listing: Listing, text: str) -> list[Instruction]:
+    lines = hlo.instruction_lines(text)
+    trips = {loop.whole.instruction: loop.trip_count for loop in listing.graph.outline.loops}
     instructions: list[Instruction] = []
-    for number, row in enumerate(listing.rows):
-        parent = numbers[row.parent.id] if row.parent else None
+    for row in listing.rows:
+        line, parent = row.instruction, row.parent.number if row.parent else None
         instructions.append(
             Instruction(
                 id=row.id,
-                opcode=row.instruction.operation.opcode,
-                shape=str(row.instruction.operation.shape),
-                role=_role(stage, row),
-                kernel=numbers[row.fusion.id] if row.fusion else number,
+                opcode=line.operation.opcode,
+                shape=str(line.operation.shape),
+                role=_role(row),
+                kernel=(row.fusion or row).number,
                 parent=parent,
-                operands=tuple([numbers[operand.id] for operand in row.operands]),
-                line=lines.get(row.instruction.name, 0),
+                operands=tuple([operand.number for operand in row.operands]),
+                line=lines.get(line.name, 0),
                 origins=(),
                 same_value=(),
                 equations=(),
@@ -48,7 +45,7 @@ def skeleton(stage: Quotient, listing: Listing, text: str) -> list[Instruction]:
                 evidence="inferred",
                 history=(),
                 added=False,
-                trip_count=trips.get(row.instruction),
+                trip_count=trips.get(line),
                 executions=1 if parent is None else _executions_inside(instructions[parent]),
             )
         )
@@ -62,24 +59,23 @@ def _executions_inside(around: Instruction) -> int | None:
 
 @cache
 def _role_of(opcode: str) -> Role:
-    for phase in ("-start", "-update", "-done"):
-        opcode = opcode.removesuffix(phase)
-    return _ROLES.get(opcode, "compute")
+    return _ROLES.get(opcodes.without_phase(opcode), "compute")
 
 
-def _role(stage: Quotient, row: Row) -> Role:
+def _role(row: Row) -> Role:
     role = "applied" if row.applied else _role_of(row.instruction.operation.opcode)
-    single = role in ("compute", "move") and len(row.nodes) == 1
-    return "literal" if single and stage.literal[stage.classes[row.nodes[0]]] else role
+    if role in ("compute", "move") and len(row.nodes) == 1 and row.nodes[0].cls.literal:
+        return "literal"
+    return role
 
 
 def list_collectives(
-    listing: Listing, instructions: Sequence[Instruction], lineages: Sequence[Lineage]
+    listing: Listing, instructions: Sequence[Instruction], lineages: Mapping[Node, Lineage]
 ) -> list[Collective]:
-    found = []
-    for number, (row, instruction) in enumerate(zip(listing.rows, instructions)):
+    collectives = []
+    for row, instruction in zip(listing.rows, instructions):
         if instruction.role == "collective" and row.nodes:
-            cause = joined_cause(lineages[node].cause for node in row.nodes)
-            size = result_shape(row.instruction).bytes
-            found.append(Collective(number, size, cause.shardings if cause else ()))
-    return found
+            cause = joined_cause(lineages[node].cause for node in row.nodes if node in lineages)
+            size = opcodes.result_shape(instruction.opcode, row.instruction.shape).bytes
+            collectives.append(Collective(row.number, size, cause.shardings if cause else ()))
+    return collectives
