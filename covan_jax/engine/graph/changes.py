@@ -12,6 +12,9 @@ from hlo import semantics
 from hlo.source import FrameTables
 
 
+_BEYOND = 2  # steps
+
+
 class Outline(NamedTuple):
     """The nodes of a stage that everything else hangs from."""
 
@@ -92,13 +95,19 @@ class Change:
 
     @cached_property
     def old_users(self) -> defaultdict[Class, list[Class]]:
-        """By class: the classes of the nodes that read it and died."""
-        return _users(self.died)
+        """By class: those that read it, among the classes of the dead nodes and their operands.
+
+        A rewrite often reads through a tensor that others still need.
+        """
+        classes = _classes_of(self.died)
+        for _ in range(_BEYOND):
+            classes |= dict.fromkeys([operand for cls in classes for operand in cls.operands])
+        return _users(classes)
 
     @cached_property
     def new_users(self) -> defaultdict[Class, list[Class]]:
-        """By class: the classes of the nodes that read it and were born."""
-        return _users(self.born)
+        """By class: those that read it, among the classes of the newborn nodes."""
+        return _users(_classes_of(self.born))
 
     @cached_property
     def conversions(self) -> dict[Class, float]:
@@ -125,11 +134,15 @@ def _with_arrangements(classes: Iterable[Class]) -> dict[Class, None]:
     return found
 
 
-def _users(nodes: list[Node]) -> defaultdict[Class, list[Class]]:
-    users = defaultdict(list)
+def _classes_of(nodes: list[Node]) -> dict[Class, None]:
     # A silent node shows its operand's class, unless it has had to write a view out.
     made = [node.cls for node in nodes if node.base is node or node.cls is not node.base.cls]
-    for cls in _with_arrangements(dict.fromkeys(made)):
+    return _with_arrangements(dict.fromkeys(made))
+
+
+def _users(classes: Iterable[Class]) -> defaultdict[Class, list[Class]]:
+    users = defaultdict(list)
+    for cls in classes:
         for operand in cls.operands:
             users[operand].append(cls)
     return users

@@ -75,10 +75,13 @@ class Quotient:
         signature, node.view = observed
         if action.effect:
             node.cls = self._effect(signature, operands, views, node)
+        elif (cls := self._classes.get(signature)) is None:
+            node.cls = self._add(Class(signature, action, operands, views, node.view, node))
         else:
-            node.cls = self._classes.get(signature) or self._add(
-                Class(signature, action, operands, views, node.view, node)
-            )
+            node.cls = cls
+            if node.live and not cls.node.live:  # the next rewrite will be of this node
+                cls.action, cls.operands, cls.views = action, operands, views
+                cls.view, cls.node = node.view, node
 
     def close(self, loop: Loop, only_fresh: bool = False) -> None:
         """Define a loop's live carries by their starts, their updates and the condition."""

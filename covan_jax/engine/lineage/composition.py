@@ -97,9 +97,10 @@ class Composition:
         """Gives the nodes that carry on none."""
         lineages, partners, stage = self.lineages, self.pairing.partners, self.log.stage
         created = [node for node in self.change.born if node not in partners]
+        created += [node for node, olds in partners.items() if not olds]
         lineages.update(dict.fromkeys(created, Lineage(created=stage)))
         results = {rewrite.result for rewrite in self.pairing.rewrites}
-        for node in sorted(partners, key=by_number):
+        for node in sorted(filter(partners.get, partners), key=by_number):
             old, *others = partners[node]
             if others:
                 old = self._merge(partners[node], node)
@@ -236,7 +237,7 @@ class Composition:
         shared = {old for old, count in self.heirs.items() if count > 1}
         copies = defaultdict(list)
         for node, olds in self.pairing.partners.items() if shared else ():
-            if olds[0] in shared and node.action.kind is Kind.WORK:
+            if node.action.kind is Kind.WORK and olds[0] in shared:
                 copies[olds[0]].append(node)
         for old in sorted(copies, key=by_number):
             nodes = sorted(copies[old], key=by_number)
@@ -251,7 +252,7 @@ class Composition:
             if fusion is None or fusion.caller is None:
                 continue
             nodes = [node for node in _nodes_in(fusion) if node.live]
-            sources = [partners.get(n) or ([n] if n in self.inherited else []) for n in nodes]
+            sources = [partners.get(n, [n] if n in self.inherited else []) for n in nodes]
             olds = [source[0] for source in sources if len(source) == 1]
             homes = {old.context.fusion for old in olds}
             if len(homes) < 2 and None not in homes:

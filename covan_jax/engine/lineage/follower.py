@@ -1,7 +1,7 @@
 """Follows the first stage's instructions through a compilation, a pass at a time."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from covan_jax import log
 from covan_jax.engine.check.checker import Checker
@@ -22,6 +22,8 @@ from covan_jax.engine.source import Source
 from covan_jax.record.tables import Origin
 from hlo import Module
 
+_LOOKBACKS = 3, 1, 0  # steps over which dead nodes are compared, until one is found alike
+
 
 class Follower:
     """Between steps, `lineages` has exactly the graph's live nodes.
@@ -39,8 +41,8 @@ class Follower:
         self.fills = self.tracked - {origin for node, origin in owners.items() if not is_fill(node)}
         self.silent = self.tracked - {o for node, o in owners.items() if not node.action.silent}
         self.unused = self.tracked - {origin for node, origin in owners.items() if node.live}
-        # The nodes of those, until a pass removes them.
-        self._dead = {node: origin for node, origin in owners.items() if origin in self.unused}
+        # The nodes of those, until a pass removes them. Of equal constants none can say which.
+        self._dead = {node: origin for node, origin in owners.items() if origin in self.unused and node.operands}
         self.lineages: dict[Node, Lineage] = {}
         for node, origin in owners.items():
             if node.live:
@@ -82,15 +84,19 @@ class Follower:
     def _follow_dead(self, change: Change, stage: int) -> None:
         """What was dead from the start is settled by the pass that leaves nothing like it."""
         removed = [node for node in self._dead if node.removed or node.live]
-        successors = defaultdict(list)
-        for node in reversed(change.added) if removed else ():
-            if not node.live and not node.removed:
-                successors[node.action].append(node)
+        if not removed:
+            return
+        free = [node for node in change.added if not node.live and not node.removed]
+        for steps in _LOOKBACKS:
+            alike = defaultdict(list)
+            for node in reversed(free):
+                alike[_outline(node, steps)].append(node)
+            for node in removed:
+                if node in self._dead and (successors := alike[_outline(node, steps)]):
+                    self._dead[successors.pop()] = self._dead.pop(node)
+            free = [node for node in free if node not in self._dead]
         for node in removed:
-            origin = self._dead.pop(node)
-            if successors[node.action]:
-                self._dead[successors[node.action].pop()] = origin
-            else:
+            if (origin := self._dead.pop(node, None)) is not None:
                 self.decisions.lose([origin], [origin], "dead", stage)
 
     def merged_into(self) -> dict[int, int]:
@@ -109,6 +115,11 @@ class Follower:
             origin.decided_by = None if stage is None else passes[stage]
             if number in self.unused and stage is None:  # no pass removed it
                 origin.fate = "dead"
+
+
+def _outline(node: Node, steps: int) -> Hashable:
+    """Dead code has no classes, so it is known by its actions."""
+    return node.action, *[_outline(operand, steps - 1) for operand in node.operands if steps]
 
 
 def _origins(listing: Listing, equation_of: Mapping[str, int]) -> list[Origin]:

@@ -14,7 +14,7 @@ from covan_jax.engine.match.guesses import guess_the_rest, partitions
 from covan_jax.engine.match.loops import LoopPairing, Pairs
 from covan_jax.engine.match.partings import describe_parting, path_to_parting
 from covan_jax.engine.match.proofs import Prover, Tensor, operands_of
-from covan_jax.engine.match.proposals import NEARBY, Proposals, type_of
+from covan_jax.engine.match.proposals import NEARBY, Proposal, Proposals, type_of
 from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, plain
 
@@ -56,8 +56,10 @@ class _Matcher:
             unrelated = (new for new in relation.fresh if not relation.source(new))
             self.unverified = dict.fromkeys(unrelated, PARTITIONED)
         else:
+            self._try_anchors()
             self._close_loops()
             self._close_anchors()
+            self._shrink_rewrites()
         guess_the_rest(relation, self.unverified)
 
     def _anchors(self) -> list[tuple[Node, Node, Node | None]]:
@@ -70,25 +72,50 @@ class _Matcher:
             (a, b, user) for a, b, user in anchors if a.cls is not b.cls or a.view is not b.view
         ]
 
+    def _try_anchors(self) -> None:
+        """An old tensor in another's place needs no fresh class, so the sweep does not meet it."""
+        links = len(self.relation.images)
+        for old, new, _ in self.anchors:
+            self.prover.tensors(Tensor.of(old), Tensor.of(new))
+        if len(self.relation.images) > links:
+            lost = (new for new in self.relation.fresh if not self.relation.source(new))
+            self._sweep_again([new for new in lost if new not in self.abandoned and not new.loop])
+
     def _look_up(self, new: Class) -> bool:
         """Link a class to the old one with its signature, if its operands are related."""
+        found = self._with_signature(new)
+        return found is not None and self.relation.link(*found, new, new.view.modes)
+
+    def _with_signature(self, new: Class) -> tuple[Class, Modes] | None:
         if not new.signature:
-            return False
+            return None
         operands, views = [], []
         for operand, shown in zip(new.operands, new.views):
             source = self.relation.source(operand)
             if source is None:
-                return False
+                return None
             modes = shown.modes if source[1] is None else compose(shown.modes, source[1])
             if modes is None:
-                return False
+                return None
             operands.append(source[0])
             views.append(view(shown.dims, modes))
         observed = self.quotient.observe(new.action, tuple(operands), tuple(views))
         old = observed and self.quotient.find(self.quotient.repeated(observed[0], new.repeat))
         if not observed or not old or not (old.members or old.action.kind is Kind.ARRANGE):
-            return False
-        return self.relation.link(old, observed[1].modes, new, new.view.modes)
+            return None
+        return old, observed[1].modes
+
+    def _shrink_rewrites(self) -> None:
+        """Links that were found late may leave a part of a checked rewrite as it was."""
+        relation = self.relation
+        for new in relation.fresh:
+            source = relation.source(new)
+            if not source:
+                self._look_up(new)
+            elif relation.outcomes.get(new) is EQUAL and new.operands:
+                found = self._with_signature(new)
+                if found and found[0] is source[0]:
+                    del relation.outcomes[new]
 
     def _bridge(self, new: Class) -> None:
         # A literal is settled from above, by the first user that tells where it belongs.
@@ -144,28 +171,30 @@ class _Matcher:
         return self.change.positions[new]
 
     def _anchor_one(self, region: list[Class], sure: int) -> bool:
-        doubtful = []
+        doubtful: list[tuple[Proposal, Modes, Class, Outcome]] = []
         for new in region:
-            if new.action.kind is Kind.CARRY:
+            if not (proposal := self._propose(new, sure)):
                 continue
-            proposal = self.proposals.by_users(new, min(sure, 2))
-            if not proposal or proposal[1] < sure:
-                alike = self.proposals.but_for_constants(new)
-                proposal = (alike, _SURE) if alike else proposal
-            if not proposal:
-                continue
-            old, steps = proposal
-            outcome, modes = self.prover.classes(old, new, thorough=True)
+            outcome, modes = self.prover.classes(proposal.old, new, thorough=True)
             if outcome.equal and self.relation.source(new):
                 return True
-            if steps >= sure and not outcome.equal:
-                doubtful.append((old, modes, new, outcome))
+            if proposal.steps >= sure and not outcome.equal:
+                doubtful.append((proposal, modes, new, outcome))
             if len(doubtful) > 2:
                 break
         if not doubtful:
             return False
-        old, modes, new, outcome = doubtful[0]
-        return self._assume(old, modes, new, plain(new.size), outcome)
+        proposal, modes, new, outcome = min(doubtful, key=lambda choice: choice[0].mismatch)
+        return self._assume(proposal.old, modes, new, plain(new.size), outcome)
+
+    def _propose(self, new: Class, sure: int) -> Proposal | None:
+        if new.action.kind is Kind.CARRY:
+            return None
+        proposal = self.proposals.by_users(new, min(sure, 2))
+        if proposal and proposal.steps >= sure:
+            return proposal
+        alike = self.proposals.but_for_constants(new)
+        return Proposal(alike, _SURE, 0) if alike else proposal
 
     def _assume(
         self, old: Class, old_modes: Modes, new: Class, new_modes: Modes, outcome: Outcome

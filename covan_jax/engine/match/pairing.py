@@ -5,6 +5,7 @@ are paired from the outputs down, each by the users that it has.
 """
 
 from collections import defaultdict
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
@@ -72,6 +73,7 @@ class _Pairer:
         for node in reversed(self.change.born):
             if node not in self.partners:
                 self._pair_unasked(node)
+        self._pair_leftovers()
         self._settle_survivors()
         self.pairing.rewrites.sort(key=_position, reverse=True)
         return self.pairing
@@ -148,11 +150,28 @@ class _Pairer:
             self._add(old, node)
             self._drain()
 
+    def _pair_leftovers(self) -> None:
+        """A step that a rewrite left as it was, though nothing that read it is left."""
+        news = [node for node in self.change.born if node not in self.partners and node.operands]
+        if not news:
+            return
+        group = self.groups.of
+
+        def outline(node: Node) -> Hashable:
+            return node.action, group(node), *[(o.action, group(o)) for o in node.operands]
+
+        taken = {old for olds in self.partners.values() for old in olds}
+        olds = {outline(old): old for old in self.change.died[::-1] if old not in taken}
+        for node in news:
+            if node not in self.partners and (old := olds.pop(outline(node), None)):
+                self._add(old, node)
+                self._drain()
+
     def _settle_survivors(self) -> None:
         """A survivor carries on itself too, if a user that does so still reads it."""
         partners, was_live = self.partners, self.change.was_live
         for old in [old for olds in partners.values() for old in olds if old.live]:
-            partners.setdefault(old, [old])
+            partners.setdefault(old, [] if old.action.silent else [old])
         doubtful = {node for node, olds in partners.items() if node not in olds and was_live(node)}
         roots = set(self.change.old.roots()) & set(self.change.new.roots()) if doubtful else set()
 
@@ -188,6 +207,12 @@ class _Pairer:
                 if not b.silent or (a.kind is Kind.WORK and is_fill(new)):
                     return self._add(old, new)
                 old_goes = False
+            elif a is b and old.operands[0].action is new.operands[0].action:
+                return self._add(old, new)
+            elif _lies_under(old, new):  # XLA adds its steps next to the user
+                old_goes = False
+            elif _lies_under(new, old):
+                old_goes = True
             elif a is b:
                 return self._add(old, new)
             elif not b.silent or _comes_later(old, b):
@@ -281,6 +306,20 @@ class _Pairer:
 
 def _position(rewrite: Rewrite) -> int:
     return max((node.number for node in (*rewrite.helpers, rewrite.result) if node), default=0)
+
+
+def _lies_under(short: Node, long: Node) -> bool:
+    """Whether all the silent steps of one node are the first of the other's."""
+    first, second = _steps(short), _steps(long)
+    return len(first) < len(second) and first == second[: len(first)]
+
+
+def _steps(node: Node) -> list[Action]:
+    steps = []
+    while node.action.silent:
+        steps.append(node.action)
+        (node,) = node.operands
+    return steps[::-1]
 
 
 def _comes_later(node: Node, action: Action) -> bool:

@@ -53,6 +53,7 @@ class Prover:
         self.relation, self.checker = relation, checker
         self.definitions = Definitions(relation, actions, self._is_invariant)
         self.failed: dict[tuple[Tensor, Tensor], Outcome] = {}  # until more is known
+        self._tried: set[tuple[Class, Class]] = set()
         self._invariant: dict[Class, bool] = {}
         self._budget = checker.wasted + _BUDGET
 
@@ -142,6 +143,7 @@ class Prover:
                 tried, checked = found.region, check(found.region)
                 if checked.equal:
                     self._find_no_ops(found, old)
+                    self._find_survivors(found)
                     return checked
                 if checked.different and not found.obstacle:
                     outcome = checked
@@ -198,6 +200,21 @@ class Prover:
         pairs = sorted(((a, b) for b in news for a in olds), key=lambda p: p[0].dims != p[1].dims)
         orders = dict.fromkeys(compose(inverse(b.modes), a.modes) for a, b in pairs)
         return tuple([modes for modes in orders if modes is not None][:3]) or (plain(new.size),)
+
+    def _find_survivors(self, found: Cut) -> None:
+        """Inside a rewritten region, the old classes that a new one still is."""
+        relation = self.relation
+        olds = [cls for cls in found.expanded if cls in relation.gone and not relation.image(cls)]
+        news = [cls for cls in found.expanded if not relation.source(cls)]
+        if len(olds) * len(news) > NEARBY * NEARBY:
+            return
+        for new in news:
+            for old in olds:
+                alike = old.action.opcode == new.action.opcode or (old.literal and new.literal)
+                free = not relation.source(new) and not relation.image(old)
+                if alike and free and type_of(old) == type_of(new) and (old, new) not in self._tried:
+                    self._tried.add((old, new))
+                    self.classes(old, new)
 
     def _find_no_ops(self, found: Cut, root: Class) -> None:
         """Inside a rewritten region, the old classes that were only one of its inputs again."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import NamedTuple
 
 from covan_jax.engine.graph.actions import number_type
 from covan_jax.engine.graph.nodes import Class, Node, by_number
@@ -18,6 +19,12 @@ _STEPS = 8
 
 def type_of(cls: Class) -> tuple[int, str]:
     return cls.size, number_type(cls.action.shape.dtype)
+
+
+class Proposal(NamedTuple):
+    old: Class
+    steps: int  # for which it is used as the new class is
+    mismatch: int  # how many inputs only one of the two has
 
 
 class Proposals:
@@ -73,8 +80,8 @@ class Proposals:
         ]
         return alike[0] if len(alike) == 1 and None in wanted else None
 
-    def by_users(self, new: Class, least: int) -> tuple[Class, int] | None:
-        """An unrelated old class that is used as this one is, and for how many steps."""
+    def by_users(self, new: Class, least: int) -> Proposal | None:
+        """An unrelated old class that is used as this one is."""
         relation = self.relation
         for steps in range(LOOKAHEAD, least - 1, -1):
             alike = self._old_by_uses[steps].get(self._new_uses[steps].get(new, 0), ())
@@ -88,7 +95,8 @@ class Proposals:
                 if gone and (gone[1] & frontier or not (gone[1] or frontier)):
                     scored.append((len(gone[1] ^ frontier), len(gone[0]), rank))
             if scored:
-                return candidates[min(scored)[2]], steps
+                mismatch, _, rank = min(scored)
+                return Proposal(candidates[rank], steps, mismatch)
         return None
 
     @cached_property
