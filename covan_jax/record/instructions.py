@@ -26,6 +26,7 @@ class InstructionQueries:
 
     def __init__(self, tables: Tables) -> None:
         self.tables = tables
+        self._modules: dict[str, hlo.Module] = {}  # by text
 
     # Structure
 
@@ -94,15 +95,27 @@ class InstructionQueries:
 
     # Text
 
-    @cached_property
-    def final_module(self) -> hlo.Module:
-        """The last stage, parsed on first use."""
-        return hlo.parse(self.tables.final_text)
+    def final_module(self, parser: hlo.Parser | None = None) -> hlo.Module:
+        """The last stage, parsed on first use. Records that are alike gain by sharing a parser."""
+        return self._module(self.tables.final_text, parser)
+
+    def first_module(self, parser: hlo.Parser | None = None) -> hlo.Module | None:
+        """The first stage, likewise. None if only the last was dumped."""
+        return self._module(self.tables.first_text, parser) if self.tables.first_text else None
+
+    def _module(self, text: str, parser: hlo.Parser | None) -> hlo.Module:
+        if text not in self._modules:
+            self._modules[text] = (parser or hlo.Parser()).parse(text)
+        return self._modules[text]
+
+    def text_of(self, number: int) -> str:
+        """The instruction's first line in the last stage. For a few, it is cheaper than parsing."""
+        line = self.tables.instructions[number].line
+        return "".join(self._final_lines[line - 1 : line])
 
     @cached_property
-    def first_module(self) -> hlo.Module | None:
-        """The first stage, parsed on first use. None if only the last was dumped."""
-        return hlo.parse(self.tables.first_text) if self.tables.first_text else None
+    def _final_lines(self) -> list[str]:
+        return self.tables.final_text.split("\n")
 
     def name_of(self, number: int) -> str:
         """As XLA's text and a trace have it: the id, without the calls around it."""
@@ -114,7 +127,7 @@ class InstructionQueries:
 
     @cached_property
     def _parsed(self) -> dict[str, hlo.Instruction]:
-        return hlo.instructions_by_name(self.final_module)
+        return hlo.instructions_by_name(self.final_module())
 
     # Bytes
 

@@ -41,7 +41,7 @@ class Terms:
         self._numbers: dict[Hashable, int] = {}
         self._operations: dict[hlo.Operation, int] = {}
         # These three are of the module that is being identified.
-        self._terms: dict[hlo.Instance, int] = {}
+        self._terms: dict[hlo.CallSite, dict[str, int]] = {}
         self._applied: dict[hlo.Computation, int] = {}
         self._schedule: list[int] = []
 
@@ -67,17 +67,16 @@ class Terms:
 
     def _run(self, site: hlo.CallSite, arguments: Sequence[int], counted: list[int]) -> int:
         """The result. Equal terms have one number, so `counted` keeps how often each occurs."""
-        for parameter, argument in zip(site.computation.parameters, arguments):
-            self._terms[hlo.Instance(site, parameter)] = argument
-        for instance in site.instances():
-            instruction = instance.instruction
-            opcode = instruction.opcode
+        names = (parameter.name for parameter in site.computation.parameters)
+        terms = self._terms[site] = dict(zip(names, arguments))
+        for instruction in site.computation.instructions:
+            name, opcode = instruction.name, instruction.opcode
             if opcode in self._inlined:
-                self._run(instance.callees[0], (), counted)
+                self._run(site.callees[name][0], (), counted)
             elif opcode not in ("get-tuple-element", "parameter"):
-                self._terms[instance] = self._term(instance)
+                terms[name] = self._term(site, instruction)
                 if self._counts(instruction):
-                    counted.append(self._terms[instance])
+                    counted.append(terms[name])
         return self._read(site, site.computation.root.name)
 
     def _counts(self, instruction: hlo.Instruction) -> bool:
@@ -86,17 +85,16 @@ class Terms:
             return True
         return self._optimised and instruction.opcode not in ("constant", "tuple")
 
-    def _term(self, instance: hlo.Instance) -> int:
-        site, instruction = instance
+    def _term(self, site: hlo.CallSite, instruction: hlo.Instruction) -> int:
         operands = [self._read(site, operand) for operand in instruction.operands]
         if instruction.opcode == "tuple":
             return self._number(("tuple", *operands))
-        operation = self._operation(instruction)
+        operation, callees = self._operation(instruction), site.callees.get(instruction.name, [])
         if instruction.opcode == "fusion":  # the order of its parameters is of no account
             inside: list[int] = []
-            root = self._run(instance.callees[0], operands, inside)
+            root = self._run(callees[0], operands, inside)
             return self._number((operation, root, _multiset(inside)))
-        return self._number((operation, *operands, tuple(map(self._apply, instance.callees))))
+        return self._number((operation, *operands, tuple(map(self._apply, callees))))
 
     def _operation(self, instruction: hlo.Instruction) -> int:
         operation = instruction.operation
@@ -106,8 +104,10 @@ class Terms:
         return self._operations[operation]
 
     def _read(self, site: hlo.CallSite, operand: str) -> int:
+        if operand in self._terms[site]:
+            return self._terms[site][operand]
         maker, path = hlo.resolve(site, operand, calls=self._inlined)
-        term = self._terms[maker]
+        term = self._terms[maker.site][maker.instruction.name]
         for index in path:
             term = self._number(("element", term, index))
         return term

@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+import hlo
 from covan_jax import log
 from covan_jax.findings import Place
 from covan_jax.record.record import Line, Record
@@ -22,12 +23,12 @@ class Side:
     and nothing changes after that.
     """
 
-    def __init__(self, record: Record, *, from_first: bool) -> None:
+    def __init__(self, record: Record, parser: hlo.Parser, *, from_first: bool) -> None:
         """Without a first stage, the final instructions are their own origins."""
         self.record, self.tables = record, record.tables
         self.instructions = self.tables.instructions
-        self.final = record.final_module
-        self.first = record.first_module if from_first else None
+        self.final = record.final_module(parser)
+        self.first = record.first_module(parser) if from_first else None
         self.equation_of = (  # by origin
             [origin.equation for origin in self.tables.origins]
             if from_first
@@ -78,9 +79,10 @@ class Pair:
 
     def __init__(self, old: Record, new: Record) -> None:
         log.info("aligning %s with %s", old.tables.program.name, new.tables.program.name)
+        parser = hlo.Parser()
         from_first = bool(old.tables.first_text and new.tables.first_text)
-        self.old = Side(old, from_first=from_first)
-        self.new = Side(new, from_first=from_first)
+        self.old = Side(old, parser, from_first=from_first)
+        self.new = Side(new, parser, from_first=from_first)
         self.relation = correspond(
             self.old.first or self.old.final, self.new.first or self.new.final
         )

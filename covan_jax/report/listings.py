@@ -44,7 +44,7 @@ def final_columns(record: Record) -> dict[str, list[str]]:
     """By instruction: its text without the metadata, its type, and the computation it is in."""
     homes = {
         instruction: computation.name
-        for computation in record.final_module.computations
+        for computation in record.final_module().computations
         for instruction in computation.instructions
     }
     rows = record.tables.instructions

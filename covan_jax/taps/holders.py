@@ -181,8 +181,9 @@ class Holders:
         equations = {origin.id: origin.equation for origin in self.tables.origins}
         controls: dict[hlo.CallSite, int | None] = {}
         by_origin = {}
-        assert self.record.first_module, "there are origins"
-        for site in hlo.unfold(self.record.first_module).walk():
+        first = self.record.first_module()
+        assert first, "there are origins"
+        for site in hlo.unfold(first).walk():
             if site.caller is None:
                 controls[site] = None
             elif site.caller.instruction.opcode == "call":

@@ -1,5 +1,6 @@
 """Why a buffer exists, and the line that it is charged to."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
@@ -17,6 +18,8 @@ Reason = Literal[
 
 _SLICING = "broadcast_in_dim", "dynamic_slice", "dynamic_update_slice", "squeeze"
 _LONGEST_PATH = 32  # of reshapes and the like, from a slice to what computed it
+_ELEMENT = re.compile(r"\), index=(\d{1,9})")
+_OP_NAME = re.compile(r'op_name=("(?:\\.|[^"\\])*")')
 
 
 class LiveBuffer(NamedTuple):
@@ -193,9 +196,10 @@ class Explainer:
     def _find_elements(self, carry: int) -> dict[int, list[int]]:
         elements = defaultdict(list)
         for user in self.record.users.get(carry, ()):
-            if self.tables.instructions[user].opcode == "get-tuple-element":
-                elements[int(self.record.parsed(user).attributes["index"])].append(user)
+            if match := _ELEMENT.search(self.record.text_of(user)):
+                elements[int(match[1])].append(user)
         return elements
 
     def _argument_name(self, number: int) -> str:
-        return self.record.final_module.source(self.record.parsed(number)).op_name
+        match = _OP_NAME.search(self.record.text_of(number))
+        return hlo.string(match[1]) if match else ""

@@ -99,7 +99,7 @@ def difference(
             return f"{operation.name} is {ran[0]} in the trace and {own[0]} in the record"
     if embedded is None:
         return _never_ran(record, operations)
-    theirs, ours = _structure(embedded), _structure(record.final_module)
+    theirs, ours = _structure(embedded), _structure(record.final_module())
     for name in theirs | ours:
         if theirs.get(name) != ours.get(name):
             there, here = (_described(structure, name) for structure in (theirs, ours))
