@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from hlo.ir import Computation, Instruction
+from hlo.walking import split_operand
 
 Named = TypeVar("Named", Instruction, Computation)
 
@@ -62,7 +63,7 @@ def _plainly_ordered(instructions: Sequence[Instruction]) -> bool:
 
 def _inputs(instruction: Instruction) -> list[str]:
     inputs = instruction.operands + instruction.control_predecessors
-    return [name.partition("#")[0] for name in inputs]
+    return [split_operand(name)[0] for name in inputs]
 
 
 def _ordered(

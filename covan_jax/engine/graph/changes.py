@@ -11,7 +11,6 @@ from covan_jax.engine.graph.nodes import Class, Loop, Node, by_number, reachable
 from hlo import semantics
 from hlo.source import FrameTables
 
-
 _BEYOND = 2  # steps
 
 

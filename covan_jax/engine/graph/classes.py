@@ -8,7 +8,7 @@ from covan_jax.engine.graph.alphabet import Actions
 from covan_jax.engine.graph.nodes import Class, Loop, Node, Signature
 from covan_jax.engine.graph.views import View, plain_view, view
 from covan_jax.modes import Modes, compose, extent, inverse
-from hlo import parse_shape
+from hlo import array_type, parse_shape
 
 
 class Transfer(NamedTuple):
@@ -180,7 +180,7 @@ class Quotient:
         shown = plain_view(source.dims)
         if source is shown or len(source.modes) < 2:
             return cls, source
-        shape = parse_shape(f"{cls.action.shape.dtype}[{','.join(map(str, source.dims))}]")
+        shape = parse_shape(array_type(cls.action.shape.dtype, source.dims))
         action = self.actions.structural(Kind.ARRANGE, shape)
         observed = self.observe(action, (cls,), (source,))
         assert observed is not None

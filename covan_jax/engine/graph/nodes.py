@@ -160,6 +160,13 @@ class Loop:
             depth, around = depth + 1, _enclosing_loop(around)
         return depth
 
+    def holds(self, node: Node) -> bool:
+        """Whether it is a carry, or is computed on each iteration."""
+        test = node.context.loop
+        while test and test is not self.test:
+            test = _enclosing_loop(test)
+        return test is not None or node in self.carries
+
     def cycle(self) -> list[Node]:
         """The carries that go round."""
         return [carry for carry in self.carries if not carry.action.silent]

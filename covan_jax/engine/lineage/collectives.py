@@ -7,6 +7,7 @@ from covan_jax.engine.graph.nodes import Node, is_fill
 from covan_jax.engine.lineage.lineage import Cause, Lineage, union
 from covan_jax.engine.match.guesses import op_name
 from covan_jax.engine.match.pairing import Pairing, Rewrite
+from hlo import array_type
 from hlo.opcodes import COLLECTIVES, SUMMING_COLLECTIVES
 
 
@@ -100,4 +101,4 @@ def _paired_below(pairing: Pairing, node: Node) -> list[Node]:
 
 def _sharding(node: Node) -> str:
     sharding = node.instruction.attributes.get("sharding", "{replicated}")
-    return f"{node.shape.dtype}[{','.join(map(str, node.shape.dims))}] {sharding}"
+    return f"{array_type(node.shape.dtype, node.shape.dims)} {sharding}"

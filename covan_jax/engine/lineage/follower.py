@@ -42,7 +42,11 @@ class Follower:
         self.silent = self.tracked - {o for node, o in owners.items() if not node.action.silent}
         self.unused = self.tracked - {origin for node, origin in owners.items() if node.live}
         # The nodes of those, until a pass removes them. Of equal constants none can say which.
-        self._dead = {node: origin for node, origin in owners.items() if origin in self.unused and node.operands}
+        self._dead = {
+            node: origin
+            for node, origin in owners.items()
+            if origin in self.unused and node.operands
+        }
         self.lineages: dict[Node, Lineage] = {}
         for node, origin in owners.items():
             if node.live:

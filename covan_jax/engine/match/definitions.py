@@ -120,7 +120,7 @@ def _carry_of(cls: Class) -> Class:
 def name_of(cls: Class) -> str:
     """Its operation as a user knows it, and not its instruction, so that equal causes count up."""
     if cls.action.kind in (Kind.CARRY, Kind.EXIT):
-        return "a loop's carry" if cls.action.kind is Kind.CARRY else "a loop's result"
+        return "loop carry" if cls.action.kind is Kind.CARRY else "loop result"
     if cls.action.kind is Kind.BRANCH:
         return "conditional"
     if cls.action.kind is Kind.ARRANGE:

@@ -8,7 +8,7 @@ the pair is a hypothesis, which the sweep of the body confirms by induction.
 import sys
 from collections import Counter
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import coalgebra
@@ -109,7 +109,9 @@ class LoopPairing:
 
     def _match(self, loop: Loop, new_loop: Loop, news: list[Class]) -> _Match:
         olds, conditions = self._old_carries[loop], (loop.condition.cls, new_loop.condition.cls)
-        system, states = system_from([*olds, *news, *conditions], self._describe)
+        system, states = system_from(
+            [*olds, *news, *conditions], partial(self._describe, olds[0].loop)
+        )
         blocks = coalgebra.bisimulation(system)
         by_block = {blocks[states[old]]: old for old in reversed(olds)}
         pairs = {n: by_block[blocks[states[n]]] for n in news if blocks[states[n]] in by_block}
@@ -134,8 +136,10 @@ class LoopPairing:
         total += _SAME_START * (steps_alike(*conditions) - left_over)
         return _Match(loop, pairs, total, exact=False)
 
-    def _describe(self, cls: Class) -> State:
-        if self.relation.is_related(cls):
+    def _describe(self, old_loop: Loop | None, cls: Class) -> State:
+        # Twin loops share their classes, which are related once the first has been paired.
+        in_twin = cls in self.relation.images and old_loop is not None and old_loop.holds(cls.node)
+        if self.relation.is_related(cls) and not in_twin:
             return State(self.relation.representative(cls)[0], [])
         if cls.action.kind is Kind.CARRY:  # through the condition, one rewrite would part them all
             return State(self._type(cls), list(enumerate(cls.operands[:2])))

@@ -55,11 +55,15 @@ def describe_parting(path: list[tuple[Class, Class]]) -> tuple[Class, str]:
     at = path[max(len(path) - 2, 0)][1]
     if was != now:
         return at, f"{now} in place of {was}"
-    return at, f"another {now}" if len(path) > 1 else "an operand in another order or shape"
+    return at, f"another {now}" if len(path) > 1 else "other operands"
 
 
 def _described(cls: Class) -> str:
     action = cls.action
     if action.kind is Kind.CONSTANT and action.bound:
-        return "constant array" if action.shape.dims else action.bound.instruction.operation.literal
+        return (
+            "array of constants"
+            if action.shape.dims
+            else action.bound.instruction.operation.literal
+        )
     return "argument" if action.kind is Kind.PARAMETER else name_of(cls)

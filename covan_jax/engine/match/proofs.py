@@ -212,7 +212,12 @@ class Prover:
             for old in olds:
                 alike = old.action.opcode == new.action.opcode or (old.literal and new.literal)
                 free = not relation.source(new) and not relation.image(old)
-                if alike and free and type_of(old) == type_of(new) and (old, new) not in self._tried:
+                if (
+                    alike
+                    and free
+                    and type_of(old) == type_of(new)
+                    and (old, new) not in self._tried
+                ):
                     self._tried.add((old, new))
                     self.classes(old, new)
 
