@@ -1,5 +1,6 @@
 """Making, disguising, damaging and judging XLA's dumps."""
 
+import math
 import random
 import re
 from collections import defaultdict
@@ -55,6 +56,16 @@ def tensors(text, args):
 
     semantics.run(hlo.parse(text), jax.tree.leaves(args), watch)
     return seen
+
+
+def element_order(link):
+    """What a link says, whichever array its two maps happen to share."""
+    known = link.origin_modes is not None and link.modes is not None
+    size = math.prod(n for n, _ in link.modes) if known else 0
+    places = (
+        locate(inverse(link.modes), locate(link.origin_modes, np.arange(size))) if known else ()
+    )
+    return link.origin, link.result, link.origin_result, list(places)
 
 
 def false_links(record, first, last, tolerance=1e-4):

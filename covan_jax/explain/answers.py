@@ -9,7 +9,15 @@ from rich.console import Group, RenderableType
 
 from covan_jax import log
 from covan_jax.display import Displayed
-from covan_jax.explain.phrases import caveats, cut_table, fate, lines_table, repeated, type_of
+from covan_jax.explain.phrases import (
+    caveats,
+    cut_table,
+    fate,
+    lines_table,
+    reasons_table,
+    repeated,
+    type_of,
+)
 from covan_jax.record.record import Line, Record
 from covan_jax.record.tables import Event
 from covan_jax.terminal import counted, heading, listed, size, table, text
@@ -65,14 +73,16 @@ def why(record: Record, subject: str) -> Answer:
             number for number, origin in enumerate(tables.origins) if origin.equation in chosen
         }
         events = [event for event in tables.events if not origins.isdisjoint(event.origins)]
-        parts = list(_of_line(record, line, own, called))
+        parts = [*_of_line(record, line, own, called), *reasons_table(record, instructions)]
     history = [
         {
             "pass": tables.stages[event.stage].pass_name,
             "kind": event.kind,
             "evidence": event.evidence,
+            "reason": None if event.reason is None else str(tables.reasons[event.reason]),
+            "before": list(event.before),
+            "after": list(event.after),
         }
-        | {"before": list(event.before), "after": list(event.after)}
         for event in events
     ]
     rows = record.instruction_dicts(instructions), record.equation_dicts(equations)
@@ -99,6 +109,8 @@ def _of_instruction(record: Record, number: int) -> Iterator[RenderableType]:
     facts["evidence"] = (
         "inferred from metadata" if tables.basis == "metadata" else _EVIDENCE[instruction.evidence]
     )
+    if instruction.reason is not None and tables.basis != "metadata":
+        facts["because"] = str(tables.reasons[instruction.reason])
     for collective in tables.collectives:
         if number in (collective.instruction, tables.instructions[collective.instruction].kernel):
             sent = record.bytes_of(number)

@@ -8,9 +8,10 @@ from rich.console import RenderableType
 import hlo
 from covan_jax.record.record import Line, Record
 from covan_jax.record.tables import Equation, Instruction
-from covan_jax.terminal import listed, table, text
+from covan_jax.terminal import heading, listed, table, text
 
 MOST_ROWS = 25
+_MOST_REASONS = 8
 
 _BASIS = {
     "ends": "Only the first and the last stage were dumped, so no pass can be named. "
@@ -23,6 +24,22 @@ _BASIS = {
 def caveats(record: Record) -> list[RenderableType]:
     note = _BASIS.get(record.tables.basis)
     return [text(note, "yellow")] if note else []
+
+
+def reasons_table(record: Record, kernels: Iterable[int]) -> list[RenderableType]:
+    """Why some of these are inferred, the commonest reason first. A caveat covers the rest."""
+    tables, by_reason = record.tables, defaultdict(list)
+    for kernel in map(tables.instructions.__getitem__, kernels):
+        if kernel.reason is not None:
+            by_reason[tables.reasons[kernel.reason]].append(kernel.id)
+    if not by_reason or tables.basis == "metadata":
+        return []
+    rows = [
+        (f"{len(names):,}", names[0], reason.pass_name, reason.cause)
+        for reason, names in sorted(by_reason.items(), key=lambda item: -len(item[1]))
+    ]
+    columns = [">kernels", "such as", "pass", "what stopped the check"]
+    return [heading("Why kernels are inferred"), cut_table(columns, rows, _MOST_REASONS)]
 
 
 def fate(equation: Equation) -> str:

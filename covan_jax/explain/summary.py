@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
-from covan_jax.explain.phrases import caveats, cut_table, fate, repeated, type_of
+from covan_jax.explain.phrases import caveats, cut_table, fate, reasons_table, repeated, type_of
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import counted, heading, listed, size, table, text
 
@@ -14,7 +14,12 @@ _MOST_ROWS = 8
 
 def summary(record: Record) -> RenderableType:
     return Group(
-        *_overview(record), *_kernels(record), *_added(record), *_gone(record), *caveats(record)
+        *_overview(record),
+        *reasons_table(record, record.kernels),
+        *_kernels(record),
+        *_added(record),
+        *_gone(record),
+        *caveats(record),
     )
 
 

@@ -1,6 +1,7 @@
 """Gather and scatter, which are mirror images of each other."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -49,7 +50,8 @@ class Slices:
         self.vector_axis = site.number("index_vector_dim")
         self.order = [*batch, *window]
 
-        sizes = dict(zip(others(len(operand), collapsed, batching), window))
+        # By axis of the operand, the axis of the slices that runs along it.
+        self.windows = sizes = dict(zip(others(len(operand), collapsed, batching), window))
         steps = [0] * len(dims)
         for axis, position in sizes.items():
             steps[position] = strides[axis]
@@ -67,6 +69,12 @@ class Slices:
         to_indices = {position: indices_strides[axis] for axis, position in batch_of.items()}
         self.first_component = Affine(dims, [to_indices.get(p, 0) for p in range(len(dims))])
         self.components = np.arange(len(indexed)) * indices_strides[self.vector_axis]
+
+    @cached_property
+    def firsts(self) -> Array:
+        """Where each slice starts in the tensor of slices."""
+        batch = self.order[: len(self.dims) - len(self.windows)]
+        return offsets(pick(self.dims, batch), pick(row_major(self.dims), batch))
 
     def starts(self, indices: Array) -> Array:
         """One row of start coordinates for each slice."""
@@ -113,6 +121,9 @@ class Scatter(Rule):
         self.count = len(site.operands) // 2
         indices, updates = site.operands[self.count : self.count + 2]
         self.slices = Slices(site, _SCATTER, indices.dims, updates.dims)
+        if self.count == 1:
+            self.reads = 1, indices.size, self.slices.batch_size
+            self.pieces = 0, 2
 
     def compute(self, *operands: Array) -> Value:
         slices = self.slices
@@ -127,6 +138,35 @@ class Scatter(Rule):
         results = [x.flatten() for x in operands[: self.count]]
         accumulate(self.site.called[0], results, targets, updates)
         return from_list([x.reshape(operands[0].shape) for x in results])
+
+    def sample(self, index: Array, read: Read) -> Array:
+        """Each element is held against every slice, so the cost does not grow with the operand."""
+        slices, (operand, indices, _) = self.slices, self.site.operands
+        starts = slices.starts(read(1, np.arange(indices.size)).reshape(indices.dims))
+        inside = np.flatnonzero(((starts >= 0) & (starts <= slices.last_start)).all(1))
+        firsts = slices.firsts[inside]
+        corners = slices.unshifted(firsts) + slices.shift(starts[inside])
+        covers = np.ones((len(inside), len(index)), bool)
+        steps = []  # for each window axis, how far into the slice each element lies
+        for axis, (size, stride) in enumerate(zip(operand.dims, row_major(operand.dims))):
+            offset = index // stride % size - (corners // stride % size)[:, None]
+            window = slices.windows.get(axis)
+            covers &= (offset >= 0) & (offset < (1 if window is None else slices.dims[window]))
+            if window is not None:
+                steps.append((offset, row_major(slices.dims)[window]))
+        slice_of, element = np.nonzero(covers)
+        updates = firsts[slice_of] + sum(offset[covers] * stride for offset, stride in steps)
+        result = np.array(read(0, index))
+        if len(element):
+            accumulate(self.site.called[0], [result], element, [read(2, updates)])
+        return result
+
+    def land(self, operand: int, index: Array, read: Read) -> Array:
+        if operand == 0:
+            return index
+        slices = self.slices
+        starts = as_index(read(1, slices.first_component(index)[:, None] + slices.components))
+        return np.asarray(slices.unshifted(index) + slices.shift(starts))
 
 
 RULES: Rules = {"gather": Gather, "scatter": Scatter}

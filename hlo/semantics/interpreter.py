@@ -191,6 +191,15 @@ class Bound:
             flat = rule.sample(index.reshape(-1), read)
         return hold(flat, self.instruction.shape.dtype).reshape(index.shape)
 
+    @property
+    def pieces(self) -> tuple[int, ...]:
+        """The operands that each make up a part of the result, as those of a concatenation do."""
+        return () if self.obstacle else self._rule.pieces
+
+    def land(self, operand: int, index: Array, read: Read) -> Array:
+        """Where the elements of one of the `pieces` at flat positions `index` are in the result."""
+        return self._rule.land(operand, index, read)
+
     def _lifted(self, operands: Sequence[Any]) -> Any:
         """The result of an instruction on scalars, for arrays in their place."""
         opcode = self.instruction.opcode

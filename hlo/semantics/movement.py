@@ -137,6 +137,7 @@ class Concatenate(Rule):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.reads = (1,) * len(site.operands)
+        self.pieces = tuple(range(len(site.operands)))
         (self.axis,) = site.ints("dimensions")
         inner = row_major(site.shape.dims)[self.axis]
         self.bounds = np.cumsum([0, *(shape.dims[self.axis] * inner for shape in site.operands)])
@@ -154,6 +155,11 @@ class Concatenate(Rule):
             read_where(read, k, positions, source == k, result)
         return result
 
+    def land(self, operand: int, index: Array, read: Read) -> Array:
+        start, end = self.bounds[operand : operand + 2]
+        row, column = np.divmod(index, end - start)
+        return np.asarray(row * self.bounds[-1] + start + column)
+
 
 def locate(
     index: Array, dims: Sequence[int], block: Sequence[int], places: Sequence[tuple[int, int]]
@@ -167,6 +173,18 @@ def locate(
             inside &= (gap == 0) & (coordinate >= 0) & (coordinate < extent)
         positions = positions * extent + coordinate
     return positions, inside
+
+
+def place(
+    index: Array, dims: Sequence[int], block: Sequence[int], places: Sequence[tuple[int, int]]
+) -> Array:
+    """The inverse of `locate`, without the positions of the block that stick out."""
+    positions, inside = np.zeros(index.shape, np.int64), np.ones(index.shape, bool)
+    for size, stride, extent, (start, step) in zip(dims, row_major(block), block, places):
+        coordinate = start + index // stride % extent * step
+        inside &= (coordinate >= 0) & (coordinate < size)
+        positions = positions * size + coordinate
+    return np.asarray(positions[inside])
 
 
 def embed(x: Array, fill: Array, dims: Sequence[int], places: Sequence[tuple[int, int]]) -> Array:
@@ -185,6 +203,7 @@ def embed(x: Array, fill: Array, dims: Sequence[int], places: Sequence[tuple[int
 
 class Pad(Rule):
     reads = (1, 1)
+    pieces = (0,)
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
@@ -200,6 +219,9 @@ class Pad(Rule):
         if inside.all():
             return read(0, positions)
         return read_where(read, 0, positions, inside, np.full(index.shape, read_scalar(read, 1)))
+
+    def land(self, operand: int, index: Array, read: Read) -> Array:
+        return place(index, self.site.shape.dims, self.site.operands[0].dims, self.places)
 
 
 class Dynamic(Rule):
@@ -239,6 +261,8 @@ class DynamicSlice(Dynamic):
 
 
 class DynamicUpdateSlice(Dynamic):
+    pieces = (0, 1)
+
     def __init__(self, site: Site) -> None:
         super().__init__(site, 2, site.operands[1].dims)
 
@@ -253,6 +277,12 @@ class DynamicUpdateSlice(Dynamic):
         result = np.empty(index.shape, values.working_dtype(self.site.shape.dtype))
         read_where(read, 0, index, ~inside, result)
         return read_where(read, 1, positions, inside, result)
+
+    def land(self, operand: int, index: Array, read: Read) -> Array:
+        if operand == 0:
+            return index
+        places = [(start, 1) for start in self.read_starts(read)]
+        return place(index, self.dims, self.sizes, places)
 
 
 RULES: Rules = {

@@ -57,6 +57,7 @@ class Rule(ABC):
     """The meaning of one instruction, with its attributes parsed."""
 
     reads: tuple[int, ...] | None = None
+    pieces: tuple[int, ...] = ()  # the operands that each make up a part of the result
 
     def __init__(self, site: Site) -> None:
         self.site = site
@@ -69,6 +70,10 @@ class Rule(ABC):
 
     def sample(self, index: Array, read: Read) -> Array:
         """The elements at `index`, which is flat and not empty. Rules with `reads` have this."""
+        raise NotImplementedError
+
+    def land(self, operand: int, index: Array, read: Read) -> Array:
+        """Where some elements of one of the `pieces` end up in the result, for those that do."""
         raise NotImplementedError
 
 

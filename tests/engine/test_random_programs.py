@@ -9,6 +9,7 @@ import covan_jax as covan
 import hlo
 from tests.dumps import (
     disguise,
+    element_order,
     false_links,
     mutations,
     only_ends,
@@ -46,9 +47,12 @@ def test_names_and_metadata_change_no_result(compiled, tmp_path):
     def answer(dump):
         tables = covan.analyze(dump).tables
         return (
-            [(it.origins, it.same_value, it.evidence, it.created_by) for it in tables.instructions],
+            [
+                (it.origins, list(map(element_order, it.same_value)), it.evidence, it.created_by)
+                for it in tables.instructions
+            ],
             [(it.fate, it.decided_by) for it in tables.origins],
-            [(it.kind, it.stage, it.origins) for it in tables.events],
+            sorted((it.stage, it.kind, it.origins) for it in tables.events),
         )
 
     assert answer(rewrite_dump(compiled[0], tmp_path / "blind", disguise)) == answer(compiled[0])

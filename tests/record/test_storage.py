@@ -45,6 +45,16 @@ def test_a_file_of_each_format_version_opens(version):
     assert "stablehlo.while" in record.tables.program.stablehlo
 
 
+def test_what_version_1_inferred_gets_a_reason_and_compares_as_before():
+    """Saved by `covan trace tests/questions.py:surprise_all_gather --devices 8`."""
+    path = Path(__file__).parent / "version-1-sharded.covan"
+    rows = covan.load(path).to_dict()["instructions"]
+    assert all((row["evidence"] == "inferred") == bool(row["reason"]) for row in rows)
+    (gather,) = [row for row in rows if row["opcode"] == "all-gather"]
+    assert gather["reason"].startswith("spmd-partitioning: this record is of format 1")
+    assert covan.diff(path, path).verdict == "same"
+
+
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
@@ -52,7 +62,7 @@ def test_a_file_of_each_format_version_opens(version):
         (lambda content: b"\x80\x04pickle", "not a covan record"),
         (lambda content: content[:-9], "cut off"),
         (lambda content: content[:999] + bytes([content[999] ^ 1]) + content[1000:], "damaged"),
-        (lambda content: content.replace(b"record 1", b"record 99", 1), "version 99.*Upgrade"),
+        (lambda content: content.replace(b"record 2", b"record 99", 1), "version 99.*Upgrade"),
         (lambda content: b"covan record 1\n" + zlib.compress(b"\x80"), "damaged"),
     ],
 )

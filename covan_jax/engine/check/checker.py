@@ -19,6 +19,7 @@ from hlo import semantics
 _SAMPLES = 256
 _FEWEST_SAMPLES = 8
 _USUAL_COST = 30_000  # in elements, for one trial
+_AIMING_COST = 10 * _USUAL_COST  # above which aiming samples may be cheaper than having enough
 _COST_OF_A_TERM = 2_000
 
 _TOO_COSTLY = unknown(f"a trial would take over {MAX_COST:,} element operations")
@@ -88,6 +89,9 @@ class Checker:
             if samples < size:
                 positions = (bits(~trial.seed, positions) % np.uint64(size)).astype(np.int64)
                 positions[0] = (size - 1) * (trial.seed % 2)
+            if chosen.aimed:
+                evaluation = Evaluation(region, chosen.whole, trial)
+                positions = np.append(positions, evaluation.aim(chosen.aimed, region[1:]))
             verdict = self._trial(region, chosen, trial, positions)
             if verdict is Verdict.DIFFERENT:
                 return DIFFERENT
@@ -123,15 +127,23 @@ def _orders(region: Region, size: int, guesses: tuple[Modes, ...]) -> Iterator[M
 
 
 def _affordable(region: Region, size: int) -> tuple[int, Plan]:
+    """Random samples where they can be had cheaply; else few, and more that are aimed."""
+    choices = [_sampled(region, size, aim=False)]
+    if choices[0][1].cost > _AIMING_COST:
+        choices.append(_sampled(region, size, aim=True))
+    return min(choices, key=lambda choice: choice[1].cost)
+
+
+def _sampled(region: Region, size: int, aim: bool) -> tuple[int, Plan]:
     """Few samples where each costs much, and many where a piece could hide between them."""
     samples = min(size, _SAMPLES)
-    chosen = plan(region, samples)
+    chosen = plan(region, samples, aim)
     while samples > 2 * _FEWEST_SAMPLES and chosen.cost > _USUAL_COST:
         fewer = max(_FEWEST_SAMPLES, samples // 4)
-        if (cheaper := plan(region, fewer)).cost > 0.7 * chosen.cost:
+        if (cheaper := plan(region, fewer, aim)).cost > 0.7 * chosen.cost:
             break
         samples, chosen = fewer, cheaper
     while samples < size and chosen.coverage < 1 and chosen.cost <= MAX_COST:
         samples = min(size, int(samples / chosen.coverage) + 1)
-        chosen = plan(region, samples)
+        chosen = plan(region, samples, aim)
     return samples, chosen

@@ -1,6 +1,6 @@
 """Evaluates some elements of a region: small tensors whole, large ones only where they are read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import prod
 from typing import NamedTuple, cast
 
@@ -11,23 +11,27 @@ from covan_jax.engine.check.regions import Operand, Region, Term
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.axes import SUMMED
 from covan_jax.modes import Modes, Positions, inverse, locate
-from hlo import Shape, leaves, semantics, shaped_like
+from hlo import Shape, leaves, opcodes, semantics, shaped_like
 
 MAX_COST = 8_000_000  # in elements, for one trial
 _MAX_CALLS = 64  # a term that is read more often than this is computed whole
 _MAX_LAZY_DEPTH = 30  # each takes about ten frames of the stack
 _HITS_PER_PIECE = 12
+_SMALL_TENSOR = 4096
 _LARGEST_TABLE = 1 << 18  # a constant or an iota up to this size is looked at whole
-_PIECEWISE = frozenset({"concatenate", "dynamic-update-slice", "pad"})
 
 
 class Plan(NamedTuple):
     whole: frozenset[int]  # the terms to compute whole
     cost: float  # in elements
     coverage: float  # below 1 if the samples could miss a piece of some term
+    aimed: tuple[int, ...]  # the terms whose pieces have samples of their own, operands first
 
 
-def plan(region: Region, samples: int) -> Plan:
+def plan(region: Region, samples: int, aim: bool = False) -> Plan:
+    """With `aim`, samples are put on the pieces that can be followed up to a result."""
+    aimed = _aimed(region) if aim else ()
+    samples += _HITS_PER_PIECE * sum(len(_pieces(region.terms[n].action)) for n in aimed)
     count = len(region.terms)
     demand, calls, depth = [0.0] * count, [0] * count, [0] * count
     for root, _ in (region.old, region.new):
@@ -36,13 +40,13 @@ def plan(region: Region, samples: int) -> Plan:
     for number in reversed(range(count)):
         action, operands, _, size, *_ = region.terms[number]
         reads = _reads(action)
-        crowded = calls[number] > _MAX_CALLS or depth[number] > _MAX_LAZY_DEPTH
-        if reads is None or demand[number] >= size or (action and crowded):
+        costly = calls[number] > _MAX_CALLS or depth[number] > _MAX_LAZY_DEPTH
+        if reads is None or demand[number] >= size or (action and costly):
             whole.add(number)
             calls[number], depth[number] = 1, 0
             cost += _whole_cost(action) if action and action.shape.size <= 4 * size else 0
             demand[number] = size
-        elif action:
+        elif action and number not in aimed:
             coverage = min(coverage, demand[number] / _needed(action, size))
         cost += demand[number]
         sizes = [shape.size for shape in _operand_shapes(action)]
@@ -55,7 +59,30 @@ def plan(region: Region, samples: int) -> Plan:
                 cost += demand[number] * (reads[k] if reads else 1) / 4
             calls[operand] += calls[number]
             depth[operand] = max(depth[operand], depth[number] + 1)
-    return Plan(frozenset(whole), cost, coverage)
+    return Plan(frozenset(whole), cost, coverage, aimed)
+
+
+def _aimed(region: Region) -> tuple[int, ...]:
+    followed, aimed = {region.old[0], region.new[0]}, []
+    for number in reversed(range(len(region.terms))):
+        term = region.terms[number]
+        if number in followed and (kept := _kept_operands(term)):
+            aimed.append(number)
+            followed.update(term.operands[k][0] for k in kept)
+    return tuple(aimed[::-1])
+
+
+def _pieces(action: Action | None) -> tuple[int, ...]:
+    return action.bound.pieces if action and action.bound else ()
+
+
+def _kept_operands(term: Term) -> Sequence[int]:
+    """Those of which each element goes to one known place in the result."""
+    action = term.action
+    if action and action.bound and action.elementwise:
+        shapes = enumerate(action.bound.operand_shapes)
+        return [k for k, shape in shapes if shape.dims == action.shape.dims]
+    return (0,) if action and action.kind is Kind.ARRANGE else _pieces(action)
 
 
 def _reads(action: Action | None) -> Sequence[int] | None:
@@ -63,10 +90,14 @@ def _reads(action: Action | None) -> Sequence[int] | None:
 
 
 def _computed(action: Action | None, size: int) -> bool:
-    """Whether to run it on whole operands. Not where broadcasts make those far larger than it."""
+    """Whether to run it on whole operands. Not where those are far larger than all it reads."""
     if action is None or action.bound is None:
         return False
-    return action.bound.reads is None or action.shape.size <= 4 * size
+    reads, shapes = action.bound.reads, action.bound.operand_shapes
+    if reads is None:
+        return True
+    given = sum(shape.size for shape in shapes)
+    return action.shape.size <= 4 * size and given <= max(4 * size * sum(reads), _SMALL_TENSOR)
 
 
 def _operand_shapes(action: Action | None) -> list[Shape]:
@@ -86,7 +117,9 @@ def _needed(action: Action, size: int) -> float:
     """How many random elements it takes to see every piece of a tensor."""
     if action.kind is Kind.CONSTANT or action.opcode == "iota":
         return min(size, _LARGEST_TABLE)
-    if action.opcode not in _PIECEWISE:
+    if action.opcode == "scatter":  # its indices may all be one
+        return size
+    if action.opcode not in opcodes.PIECEWISE:
         return 1
     pieces = [shape.size for shape in _operand_shapes(action) if shape.dims and shape.size]
     if action.opcode == "pad":
@@ -112,6 +145,31 @@ class Evaluation:
         if number in self.arrays:
             return self.arrays[number][positions]
         return self._elements(number, positions, False)
+
+    def aim(self, aimed: Sequence[int], results: Iterable[Operand]) -> Positions:
+        """Positions of the results that show each piece of the aimed terms."""
+        marks: dict[int, Positions] = {}  # in each term's array
+        for number in aimed:
+            term = self.terms[number]
+            landed = [self._land(number, k, marks) for k in _kept_operands(term)]
+            marks[number] = locate(term.modes, np.unique(np.concatenate(landed)))
+        shown = [_shown(result, marks) for result in results]
+        return np.unique(np.concatenate(shown))
+
+    def _land(self, number: int, k: int, marks: dict[int, Positions]) -> Positions:
+        term = self.terms[number]
+        positions = _shown(term.operands[k], marks)
+        bound = term.action.bound if term.action else None
+        if bound is None or not bound.pieces or not bound.operand_shapes[k].size:
+            return positions
+        random = bits(self.trial.seed + k, np.arange(_HITS_PER_PIECE))
+        own = (random % np.uint64(bound.operand_shapes[k].size)).astype(np.int64)
+        landed = bound.land(
+            k, np.append(positions, own), lambda j, at: self.read(term.operands[j], at)
+        )
+        if bound.instruction.opcode == "pad":
+            return np.append(landed, _faces(bound.instruction.shape.dims, random))
+        return landed
 
     def _elements(self, number: int, positions: Positions, whole: bool) -> Array:
         term = self.terms[number]
@@ -139,7 +197,11 @@ class Evaluation:
             return read(0, at)
         if action.kind is Kind.INDUCTION:
             start, (_, step) = read(0, at), cast(tuple[str, int], action.name)
-            return np.asarray(start + read(1, at).astype(start.dtype) * start.dtype.type(step))
+            return np.asarray(
+                start
+                + read(1, at).astype(start.dtype)
+                * np.array(step % 2**64, np.uint64).astype(start.dtype)
+            )
         if action.kind is Kind.BRANCH:
             return read(
                 1 + _branch_taken(read(0, np.zeros(1, np.int64)), len(term.operands) - 1), at
@@ -154,6 +216,26 @@ class Evaluation:
         )
         value = action.bound.compute([shaped_like(s, arrays) for s in action.bound.operand_shapes])
         return np.asarray(list(leaves(value))[action.result or 0].reshape(-1)[at])
+
+
+def _shown(operand: Operand, marks: dict[int, Positions]) -> Positions:
+    """The first positions at which an operand shows the marked elements of its term."""
+    number, path = operand
+    positions = marks.get(number, np.zeros(0, np.int64))
+    for modes in reversed(path):
+        positions = locate(inverse(modes), positions)
+    return positions
+
+
+def _faces(dims: tuple[int, ...], random: Array) -> Positions:
+    """Positions at both ends of each axis, which is where padding is."""
+    inner = np.unravel_index((random[:4] % np.uint64(prod(dims))).astype(np.int64), dims)
+    faces = [
+        np.ravel_multi_index((*inner[:axis], end, *inner[axis + 1 :]), dims)
+        for axis, size in enumerate(dims)
+        for end in (0, size - 1)
+    ]
+    return np.hstack([np.zeros(0, np.int64), *faces])
 
 
 def _branch_taken(selector: Array, branches: int) -> int:

@@ -1,8 +1,13 @@
 """Loops: how often one runs, and which of its carries are no cycle at all."""
 
+import operator
+
 import hlo
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.nodes import Class, Loop, Node
+
+_SIGNS = {"add": 1, "subtract": -1}
+_COMPARISONS = {name.upper(): getattr(operator, name) for name in "eq ge gt le lt ne".split()}
 
 
 def handed_on(body: hlo.Computation, count: int) -> list[bool]:
@@ -40,26 +45,39 @@ def settle(loop: Loop) -> list[bool]:
 
     def number(node: Node) -> int | None:
         k = positions.get(beneath(node))
-        return _integer(fill(loop.starts[k] if k is not None and invariant[k] else node))
+        node = beneath(loop.starts[k] if k is not None and invariant[k] else node)
+        if node.action.opcode == "negate":  # XLA writes `i - 1` so, until it folds the constant
+            value = _integer(fill(node.operands[0]))
+            return value and -value
+        return _integer(fill(node))
 
-    # JAX writes a scan as `for (i = start; i < bound; i += step)`.
+    # As in `for (i = start; i < bound; i += step)`, which is how JAX writes a scan.
     test = beneath(loop.condition)
-    if test.action.opcode == "compare" and test.instruction.attributes.get("direction") == "LT":
+    if test.action.opcode == "compare":
         counter, bound = beneath(test.operands[0]), number(test.operands[1])
         if (k := positions.get(counter)) is not None:
             start, update = number(loop.starts[k]), beneath(loop.updates[k])
-            if update.action.opcode == "add" and beneath(update.operands[0]) is counter:
+            sign, step = _SIGNS.get(update.action.opcode), None
+            if sign and beneath(update.operands[0]) is counter:
                 step = number(update.operands[1])
-                loop.trip_count = _trips(start, bound, step, counter.shape.dtype)
+            if start is not None and bound is not None:
+                direction = test.instruction.attributes["direction"]
+                step = sign and step and sign * step
+                loop.trip_count = _trips(start, direction, bound, step, counter.shape.dtype)
     return [True] * len(invariant) if loop.trip_count in (0, 1) else invariant
 
 
-def _trips(start: int | None, bound: int | None, step: int | None, dtype: str) -> int | None:
-    if start is None or bound is None or step is None or step < 1:
+def _trips(start: int, direction: str, bound: int, step: int | None, dtype: str) -> int | None:
+    holds = _COMPARISONS[direction]
+    if not holds(start, bound):
+        return 0
+    if not step:
         return None
-    trips = max(0, -((start - bound) // step))
-    wraps = start + trips * step > hlo.semantics.limits(dtype).max
-    return None if wraps else trips
+    # The test can change its answer only next to the bound, or as the counter leaves it.
+    reach = max(1, (bound - start) // step)
+    trips = next((n for n in (1, reach, reach + 1) if not holds(start + n * step, bound)), None)
+    limits = hlo.semantics.limits(dtype)
+    return trips if trips and limits.min <= start + trips * step <= limits.max else None
 
 
 def declared_trips(instruction: hlo.Instruction) -> int | None:
@@ -74,10 +92,14 @@ def induction_step(carry: Class) -> int | None:
     if carry.action.kind is not Kind.CARRY or carry.size != 1:
         return None
     update = carry.operands[1]
-    if update.action.opcode != "add" or carry not in update.operands:
+    sign = _SIGNS.get(update.action.opcode)
+    if sign is None or update.operands[0] is update.operands[1]:
         return None
-    other = update.operands[1 - update.operands.index(carry)]
-    return _integer(other.action if other.action.fill else None)
+    first, second = (
+        update.operands[::-1] if sign > 0 and update.operands[1] is carry else update.operands
+    )
+    step = _integer(second.action) if first is carry and second.action.fill else None
+    return step and sign * step
 
 
 def _integer(fill: Action | None) -> int | None:

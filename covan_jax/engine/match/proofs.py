@@ -19,7 +19,8 @@ from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, inverse, plain
 
 _MAX_DESCENT = 50
-_BUDGET = 10_000_000  # the cost of failed checks that one step may take: about a second
+# The cost of the failed checks that one step may take: about a second, and more for a large step.
+_BUDGET, _BUDGET_PER_CLASS = 10_000_000, 100_000
 
 Attempts = tuple[tuple[int, int], ...]
 """(most terms, steps below the related classes), to be tried in turn."""
@@ -55,7 +56,7 @@ class Prover:
         self.failed: dict[tuple[Tensor, Tensor], Outcome] = {}  # until more is known
         self._tried: set[tuple[Class, Class]] = set()
         self._invariant: dict[Class, bool] = {}
-        self._budget = checker.wasted + _BUDGET
+        self._budget = checker.wasted + _BUDGET + _BUDGET_PER_CLASS * len(relation.fresh)
 
     @property
     def over_budget(self) -> bool:
