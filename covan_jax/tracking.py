@@ -2,17 +2,17 @@
 
 import functools
 import inspect
-import tempfile
 import threading
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from covan_jax.capture import CaptureError, capture, internals
+from covan_jax import watching
+from covan_jax.capture import CaptureError, internals
 from covan_jax.capture.calls import Call, Signature
+from covan_jax.capture.history import History
+from covan_jax.compiling import compile_and_follow, follow_traced
 from covan_jax.errors import CovanError
 
 if TYPE_CHECKING:
@@ -21,63 +21,75 @@ if TYPE_CHECKING:
     from covan_jax.taps import Location, Selector
     from covan_jax.taps.tapping import Tapped
 
-_tracked: "weakref.WeakSet[Tracked]" = weakref.WeakSet()
-_watchers: list[dict["Tracked", Call]] = []
-_lock = threading.Lock()  # for those two, and for deciding that a function is settled
+_Machine = tuple[str | None, int | None]  # a target and a number of devices
 
 
 class Tracked:
-    """A jitted function that remembers the shapes, but not the arrays, of its latest call."""
+    """A jitted function that remembers the shapes, but not the arrays, of its latest call.
+
+    `track` makes one. It is called as the jitted function is, and has its attributes.
+
+    `_results` has an entry for as long as the history knows its call, and `_taps` holds for the
+    count of cache clearings that is stored with it. `_lock` guards both.
+    """
+
+    # `__call__` is a slot, so that a call goes to JAX's C++ with no Python frame in between.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
 
     def __init__(self, jitted: Any) -> None:
         functools.update_wrapper(self, jitted.__wrapped__, updated=())
         self.jitted = jitted
-        self.latest: Call | None = None
-        self._signature_count = internals.signature_counter(jitted)
-        self._settled = False  # `latest` is the one signature in JAX's cache
-        self._calls: dict[object, Call] = {}
-        self._results: dict[Hashable, Provenance] = {}
-        self._analysing = threading.Lock()
-        with _lock:
-            _tracked.add(self)
+        this = weakref.ref(self)  # a cycle would hold on to the arrays in the function's closure
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        # Reading the arguments would cost a tiny call a third more. While JAX's cache holds one
-        # signature both before a call and after it, they are those of the call before.
-        count = self._signature_count
-        if self._settled and count() == 1:
-            result = self.jitted(*args, **kwargs)
-            if count() == 1:
-                return result
-        else:
-            self._settled = False
-            result = self.jitted(*args, **kwargs)
-        self._remember(args, kwargs)
-        return result
+        def register() -> None:
+            if function := this():
+                watching.register(function)
+
+        self._history = History(jitted, on_first_run=register)
+        self.__call__ = self._history.dispatcher()
+        if internals.is_dispatcher(self.__call__):
+            self._cache_size = internals.cache_size(self.__call__)
+        self._results: weakref.WeakKeyDictionary[Call, dict[_Machine, Provenance]]
+        self._results = weakref.WeakKeyDictionary()
+        self._taps: tuple[int, Tapped] | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def latest(self) -> Call | None:
+        """The call that ran last, or None before the first."""
+        return self._history.latest.call
 
     def provenance(
         self, /, *args: Any, target: str | None = None, devices: int | None = None, **kwargs: Any
     ) -> "Provenance":
-        """That of a call with these arguments, which is not run; without any, of the latest call.
+        """Where each instruction of the compiled function came from.
 
-        `target` is a GPU to compile for, such as "h100", which need not be there.
+        It compiles once more, and keeps the result for each signature and target.
+
+        Args:
+            *args, **kwargs: A call to describe, which is not run. A `jax.ShapeDtypeStruct` can
+                stand for an array. Without any, it is the call that ran last.
+            target: A GPU to compile for, such as "h100", which need not be there.
+            devices: How many of them. By default as many as the function's mesh has.
+
+        Returns:
+            The `Provenance` of that call.
+
+        Raises:
+            CovanError: There is no call to describe, or it cannot be traced or compiled.
+
+        Example:
+            >>> step(weights, batch)
+            >>> print(step.provenance().why("model.py:42"))
+            >>> on_gpu = step.provenance(weights, batch, target="h100")
         """
-        call = self.latest
-        if args or kwargs or (call is None and _needs_no_arguments(self)):
-            try:
-                call = self._call(Signature(self.jitted, args, kwargs))
-            except TypeError as error:
-                raise CovanError(f"these are not arguments for {self!r}: {error}") from error
-        if call is None:
-            raise CovanError(
-                f"{self!r} has not been called yet: call it, or give provenance() its arguments"
-            )
-        key = call, target, devices
-        with self._analysing:
-            if key not in self._results:
-                with call.arguments() as (args, kwargs):
-                    self._results[key] = _explain(self.jitted, args, kwargs, target, devices, None)
-            return self._results[key]
+        call = self._chosen_call(args, kwargs)
+        with self._lock:
+            results = self._results.setdefault(call, {})
+            if (target, devices) not in results:
+                results[target, devices] = self._follow(call, target, devices)
+            return results[target, devices]
 
     def locate(
         self,
@@ -87,43 +99,98 @@ class Tracked:
         target: str | None = None,
         devices: int | None = None,
     ) -> "Location":
-        """Where the tensors of a line, an equation or a name are in the latest call's program."""
+        """Where some of the source's tensors are in the latest call's optimised program.
+
+        Args:
+            selector: A line such as "model.py:42", an equation's number, or a `checkpoint_name`.
+            direction: Only the tensors of this pass of differentiation, such as "forward".
+            target, devices: As for `provenance`.
+
+        Returns:
+            A `Location`, which says for each tensor which instructions hold it, and in what form.
+
+        Example:
+            >>> step(weights, batch)
+            >>> print(step.locate("model.py:42", direction="forward"))
+        """
         from covan_jax.taps import locate
 
         return locate(self.provenance(target=target, devices=devices), selector, direction)
 
     def tap(self, *selectors: "Selector", **options: Any) -> "Tapped":
-        """A function that runs the optimised program and returns `(outputs, taps)`."""
-        return self._untapped.tap(*selectors, **options)
+        """A function that runs the optimised program, and also returns tensors from inside it.
+
+        Args:
+            *selectors: Which tensors, each as for `locate`.
+            **options: `direction`, as for `locate`; and `max_iterations`, the room for tensors
+                that are made in loops of unknown length.
+
+        Returns:
+            A function that takes this one's arguments and returns `(outputs, taps)`. For each
+            selector, `taps` has its tensors in the order of execution.
+
+        Example:
+            >>> loss, taps = step.tap("model.py:42")(weights, batch)
+            >>> hidden = taps["model.py:42"][0]
+        """
+        return self._untapped().tap(*selectors, **options)
 
     def postprocess(
         self, selector: "Selector", function: Callable[[Any], Any], **options: Any
     ) -> "Tapped":
-        """Like `tap`, but with `function(tensor)` in place of each tensor."""
-        return self._untapped.postprocess(selector, function, **options)
+        """Like `tap`, but with `function(tensor)` in place of each tensor.
 
-    @functools.cached_property
+        Args:
+            selector: Which tensors, as for `locate`.
+            function: Is called on each of them, after the program has run.
+            **options: Those of `tap`; and `platform`, such as "gpu", to apply it only there.
+
+        Returns:
+            A function that takes this one's arguments and returns `(outputs, taps)`.
+
+        Example:
+            >>> loss, taps = step.postprocess("logits", jax.nn.softmax)(weights, batch)
+        """
+        return self._untapped().postprocess(selector, function, **options)
+
+    @property
+    def _runs(self) -> int:
+        return self._history.latest.runs
+
+    def _chosen_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        if not args and not kwargs:
+            if call := self.latest:
+                return call
+            if inspect.signature(self).parameters:
+                raise CovanError(
+                    f"{self!r} has not been called yet: call it, or give provenance() its arguments"
+                )
+        try:
+            return self._history.call_of(Signature(self.jitted, args, kwargs))
+        except TypeError as error:
+            raise CovanError(f"these are not arguments for {self!r}: {error}") from error
+
+    def _follow(self, call: Call, target: str | None, devices: int | None) -> "Provenance":
+        from covan_jax.provenance import Provenance
+
+        with call.arguments() as (args, kwargs):
+            if call.traced is None:
+                followed = compile_and_follow(
+                    self.jitted, args, kwargs, target=target, devices=devices
+                )
+            else:
+                followed = follow_traced(call.traced, target=target, devices=devices)
+        return Provenance(followed.tables)
+
     def _untapped(self) -> "Tapped":
+        """What all its taps start from, and share their compilations through."""
         from covan_jax.taps.tapping import Compilations, Tapped
 
-        return Tapped(Compilations(self.jitted))
-
-    def _remember(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        with suppress(TypeError):  # with jit disabled, an argument may be anything
-            signature = Signature(self.jitted, args, kwargs)
-            if signature.traced and self.latest:
-                return  # under `grad` or another `jit`, this function's executable does not run
-            call = self._call(signature)
-            with _lock:
-                self.latest = call
-                for ran in _watchers if not signature.traced else ():
-                    ran[self] = call
-                self._settled = not (signature.traced or _watchers) and self._signature_count() == 1
-
-    def _call(self, signature: Signature) -> Call:
-        return self._calls.get(signature.key) or self._calls.setdefault(
-            signature.key, signature.call()
-        )
+        self._history.watch_cache()
+        with self._lock:
+            if self._taps is None or self._taps[0] != self._history.clearings:
+                self._taps = self._history.clearings, Tapped(Compilations(self.jitted))
+            return self._taps[1]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -139,7 +206,27 @@ class Tracked:
 
 
 def track(fn: Callable[..., Any]) -> Tracked:
-    """Add `.provenance()` to a jitted function. A plain function is jitted first."""
+    """Add `provenance`, `locate`, `tap` and `postprocess` to a jitted function.
+
+    Until one of them is called, nothing is dumped, compiled again or analysed.
+
+    Args:
+        fn: A function under `jax.jit`. A plain function is jitted first.
+
+    Returns:
+        A `Tracked` function, which takes the same arguments and runs the same executables.
+
+    Raises:
+        CovanError: `fn` is no function, or is under `nnx.jit`.
+
+    Example:
+        >>> @covan.track
+        ... @jax.jit
+        ... def step(w, x):
+        ...     return jnp.tanh(x @ w)
+        >>> step(jnp.ones((4, 4)), jnp.ones((2, 4)))
+        >>> print(step.provenance())
+    """
     if isinstance(fn, Tracked):
         return fn
     if not callable(fn):
@@ -157,44 +244,28 @@ def trace(
     devices: int | None = None,
     compiler_options: Mapping[str, Any] | None = None,
 ) -> "Provenance":
-    """The provenance of `fn(*args)`, which is compiled but not run. `fn` may be jitted or not."""
-    return _explain(fn, args, {}, target, devices, compiler_options)
+    """The provenance of `fn(*args)`, which is compiled but not run.
 
+    Args:
+        fn: Any function that JAX can trace, jitted or not.
+        *args: Its arguments. A `jax.ShapeDtypeStruct` can stand for an array.
+        target: A GPU to compile for, such as "h100", which need not be there.
+        devices: How many of them. By default as many as the function's mesh has.
+        compiler_options: XLA's options, as for `jax.stages.Lowered.compile`.
 
-@contextmanager
-def watch() -> Iterator[dict[Tracked, Call]]:
-    """Collect the tracked functions that run in the block, in any thread, with their last calls."""
-    ran: dict[Tracked, Call] = {}
-    with _lock:
-        _watchers.append(ran)
-        for function in _tracked:
-            function._settled = False
-    try:
-        yield ran
-    finally:
-        with _lock:
-            _watchers[:] = [other for other in _watchers if other is not ran]
+    Returns:
+        The `Provenance` of that compilation. Nothing is kept, so each call compiles.
 
+    Raises:
+        CovanError: The function cannot be traced or compiled.
 
-def _needs_no_arguments(fn: Callable[..., Any]) -> bool:
-    return not inspect.signature(fn).parameters
+    Example:
+        >>> record = covan.trace(lambda x: jnp.sin(x) / 4, jnp.ones(3))
+        >>> record.save("wave.covan")
+    """
+    from covan_jax.provenance import Provenance
 
-
-def _explain(
-    fn: Callable[..., Any],
-    args: Sequence[Any],
-    kwargs: Mapping[str, Any],
-    target: str | None,
-    devices: int | None,
-    options: Mapping[str, Any] | None,
-) -> "Provenance":
-    from covan_jax.provenance import analyze
-
-    with tempfile.TemporaryDirectory(prefix="covan-") as folder:
-        try:
-            capture(
-                fn, args, kwargs, folder, target=target, devices=devices, compiler_options=options
-            )
-        except CaptureError as error:
-            raise CovanError(str(error)) from error.__cause__
-        return analyze(Path(folder))
+    followed = compile_and_follow(
+        fn, args, {}, target=target, devices=devices, compiler_options=compiler_options
+    )
+    return Provenance(followed.tables)

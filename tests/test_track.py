@@ -10,10 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.ad_checkpoint import checkpoint_name
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from covan_jax.capture import history
 from covan_jax.errors import CovanError
-from covan_jax.tracking import trace, track, watch
+from covan_jax.taps.executables import has_hook
+from covan_jax.tracking import trace, track
+from covan_jax.watching import watch
 from tests.capture.helpers import needs_plugin
 
 A, B = np.ones(3, "float32"), np.ones(5, "float32")
@@ -36,6 +41,10 @@ def latest_lowering(fn):
 
 def result_types(provenance):
     return {kind for equation in provenance.tables.equations for kind in equation.results}
+
+
+def primitives(provenance):
+    return [equation.primitive for equation in provenance.tables.equations]
 
 
 @pytest.fixture
@@ -145,6 +154,147 @@ def test_a_call_is_noticed_after_the_cache_was_cleared():
     assert "5xf32" in latest_lowering(fn)
 
 
+@pytest.mark.parametrize("clear", ["everything", "tracked", "jitted"])
+def test_a_cleared_cache_shows_a_changed_global(clear):
+    activation = [jax.lax.sin]
+    jitted = jax.jit(lambda x: activation[0](x))
+    fn = track(jitted)
+    fn(A), fn(A)
+    activation[0] = jax.lax.exp
+    {"everything": jax.clear_caches, "tracked": fn.clear_cache, "jitted": jitted.clear_cache}[
+        clear
+    ]()
+    assert primitives(fn.provenance()) == ["sin"]  # which is still what ran last
+    assert primitives(fn.provenance(A)) == ["exp"]
+    np.testing.assert_array_equal(fn(A), jax.lax.exp(A))
+    assert primitives(fn.provenance()) == ["exp"]
+
+
+@pytest.mark.skipif(not has_hook(), reason="needs a JAX with taps")
+def test_taps_follow_a_cleared_cache():
+    activation = [jax.lax.sin]
+    fn = track(lambda x: checkpoint_name(activation[0](x), "hidden") + 1)
+    for activation[0] in (jax.lax.sin, jax.lax.exp, jax.lax.cos):
+        fn.clear_cache()
+        np.testing.assert_array_equal(fn.tap("hidden")(A)[1]["hidden"][0], activation[0](A))
+
+
+@pytest.mark.parametrize("donated", [(), (0,)])
+def test_an_argument_layout_is_part_of_the_call(donated):
+    layout = pytest.importorskip("jax.experimental.layout")
+    if not hasattr(layout, "Format"):
+        pytest.skip("needs a JAX with `Format`")
+    fn = track(jax.jit(lambda x: x + 1, donate_argnums=donated))
+    for order, printed in [((0, 1), "{1,0}"), ((1, 0), "{0,1}")] * 2:
+        x = jnp.ones((4, 8))
+        fn(jax.device_put(x, layout.Format(layout.Layout(order), x.sharding)))
+        assert (
+            f"entry_computation_layout={{(f32[4,8]{printed})" in fn.provenance().tables.final_text
+        )
+
+
+@pytest.mark.skipif(not hasattr(jax, "new_ref"), reason="needs a JAX with references")
+def test_a_reference_is_an_argument_like_any_other():
+    fn = track(lambda r: r[...] + 1)
+    for argument in (A, jax.new_ref(jnp.asarray(B))) * 2:
+        fn(argument)
+        assert result_types(fn.provenance()) == {f"f32[{argument.shape[0]}]"}
+
+
+def test_metadata_around_the_call_is_in_its_provenance():
+    fn = fresh()
+    for _ in range(2):
+        with set_xla_metadata(origin="test"):
+            fn(A)
+        assert 'origin="test"' in fn.provenance().tables.first_text
+        fn(A)
+        assert 'origin="test"' not in fn.provenance().tables.first_text
+
+
+def test_calls_with_effects_are_told_apart():
+    seen = []
+    fn = track(lambda x: jax.debug.callback(seen.append, x) or x + 1)
+    for x in (A, B, A):
+        fn(x)
+        assert result_types(fn.provenance()) == {f"f32[{len(x)}]"}
+    jax.effects_barrier()
+    assert len(seen) == 3
+
+
+def test_a_call_with_jit_disabled_is_remembered():
+    fn = track(lambda x: jax.lax.fori_loop(0, 3, lambda _, y: y * 2, x))
+    fn(A)
+    with jax.disable_jit():
+        np.testing.assert_array_equal(fn(B), B * 8)
+    assert "f32[5]" in result_types(fn.provenance())
+    assert "scan" in primitives(fn.provenance())
+
+
+def test_a_failed_call_is_not_the_latest_and_fails_in_the_words_of_jax():
+    fn = track(lambda x: x + A)
+    fn(A)
+    before = fn.latest
+    with pytest.raises(TypeError, match="incompatible shapes"):
+        fn(B)
+    with pytest.raises(TypeError, match="Error interpreting argument"):
+        fn("text")
+    assert fn.latest is before
+
+
+def test_debug_nans_still_names_the_primitive():
+    fn = track(lambda x: jnp.log(x) + 1)
+    with jax.debug_nans(True):
+        fn(A), fn(A)
+        with pytest.raises(FloatingPointError, match="encountered in log"):
+            fn(-A)
+
+
+@pytest.mark.parametrize(
+    "outputs", [lambda x: None, lambda x: {"a": (x, [x])}, lambda x: jax.random.key(x.size)]
+)
+def test_outputs_come_back_as_from_the_jitted_function(outputs):
+    fn = track(outputs)
+    assert [repr(fn(A)) for _ in range(3)] == [repr(jax.jit(outputs)(A))] * 3
+    assert fn._cache_size() == 1
+
+
+def test_a_known_call_reads_no_argument_in_python(monkeypatch):
+    fn = fresh()
+    fn(A), fn(B)
+    monkeypatch.setattr(history, "Signature", None)
+    for x in (A, B, A):
+        fn(x)
+        assert f"{len(x)}xf32" in latest_lowering(fn)
+
+
+def test_a_wrapper_that_forwards_to_a_jitted_function_is_called_itself():
+    class Counted:
+        calls = 0
+        jitted = jax.jit(wave)
+
+        def __call__(self, x):
+            Counted.calls += 1
+            return Counted.jitted(x)
+
+        def __getattr__(self, name):
+            return getattr(Counted.jitted, name)
+
+    fn = track(Counted())
+    fn(A), fn(B), fn(A)
+    assert (Counted.calls, result_types(fn.provenance())) == (3, {"f32[3]"})
+
+
+def test_a_dropped_function_frees_its_closure():
+    def make(weights):
+        return track(lambda x: x * weights.sum()), weakref.ref(weights)
+
+    fn, weights = make(np.ones(3))
+    fn(A), fn(A)
+    del fn
+    gc.collect()
+    assert weights() is None
+
+
 def test_a_function_that_was_called_before_it_was_tracked():
     jitted = jax.jit(lambda x: x + 1)
     jitted(A), jitted(B)
@@ -171,8 +321,12 @@ def test_watch_collects_what_ran():
     ran(A), idle(A)
     with watch() as calls:
         ran(A)
+        jax.jit(idle).lower(A)
+        with watch() as inner:
+            fresh()(B)
     idle(B)
-    assert calls == {ran: ran.latest}
+    assert calls == [ran, *inner]
+    assert result_types(inner[0].provenance()) == {"f32[5]"}
 
 
 def test_errors_name_their_cause_and_leave_no_dump(scratch):

@@ -12,25 +12,55 @@ from . import internals
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
+class _Structure:
+    """All of a call's arguments but their arrays."""
+
+    tree: Any  # of `(args, kwargs)`, without the static ones
+    static: tuple[tuple[int | str, Any], ...]  # by position or by keyword
+
+    def filled(self, leaves: Sequence[Any]) -> Arguments:
+        args, kwargs = jax.tree.unflatten(self.tree, leaves)
+        for place, value in self.static:
+            if isinstance(place, int):
+                args[place] = value
+            else:
+                kwargs[place] = value
+        return tuple(args), kwargs
+
+
+@dataclass(eq=False)
 class Call:
-    _structure: Any
-    _leaves: list[Any]
-    _static: tuple[tuple[int | str, Any], ...]  # by position or by keyword
-    _settings: internals.Settings
+    """Stand-ins for a call's arguments, and the settings around it.
+
+    Only `traced` changes, and only once: from None to the trace that ran. Tracing again later could
+    give another program, if the function reads a global.
+    """
+
+    structure: _Structure
+    stand_ins: list[Any]
+    settings: internals.Settings
+    traced: internals.Traced | None = None
 
     @contextmanager
     def arguments(self) -> Iterator[Arguments]:
         """Abstract `(args, kwargs)`, in a block with the call's mesh, precision and the like."""
-        args, kwargs = jax.tree.unflatten(self._structure, self._leaves)
-        for place, value in self._static:
-            (args if isinstance(place, int) else kwargs)[place] = value
-        with internals.restored(self._settings):
-            yield tuple(args), kwargs
+        with internals.restored(self.settings):
+            yield self.structure.filled(self.stand_ins)
+
+    def keep_trace(self, jitted: Any, leaves: Sequence[Any]) -> None:
+        """Just after the call, when JAX has the trace of these very arguments in its cache."""
+        # A donated array has lost its layout.
+        leaves = [
+            stand_in if _was_donated(leaf) and leaf.committed else leaf
+            for leaf, stand_in in zip(leaves, self.stand_ins)
+        ]
+        args, kwargs = self.structure.filled(leaves)
+        self.traced = internals.without_arrays(jitted.trace(*args, **kwargs), self.stand_ins)
 
 
 class Signature:
-    """What decides a call's executable. It holds the arrays, so keep only its `key` or `call`."""
+    """What decides a call's executable. It holds the arrays, so keep only its `key` or `call()`."""
 
     def __init__(self, jitted: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         numbers, names = internals.static_arguments(jitted)
@@ -40,31 +70,27 @@ class Signature:
             if -len(args) <= number < len(args):
                 static.append((number, args[number]))
                 positional[number] = None
-        self._static = tuple(static)
-        self.leaves, self._structure = jax.tree.flatten((positional, named))
-        self._settings = internals.settings()
+        self.leaves, tree = jax.tree.flatten((positional, named))
+        self._structure = _Structure(tree, tuple(static))
         self.traced = any(isinstance(leaf, jax.core.Tracer) for leaf in self.leaves)
         self.key: object = (
-            self._structure,
-            tuple([(internals.type_of(leaf), _placement(leaf)) for leaf in self.leaves]),
+            tree,
+            tuple([(internals.type_of(leaf), internals.placement(leaf)) for leaf in self.leaves]),
             tuple([(place, type(value), value) for place, value in static]),
-            self._settings,
+            internals.settings_key(),
         )
 
     def call(self) -> Call:
-        leaves = [internals.stand_in(leaf, _placement(leaf) is not None) for leaf in self.leaves]
-        return Call(self._structure, leaves, self._static, self._settings)
+        """Ask before the call, which may donate its arrays, and under the same settings."""
+        stand_ins = list(map(internals.stand_in, self.leaves))
+        return Call(self._structure, stand_ins, internals.settings())
 
 
 def dynamic_arguments(fn: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
     """Those that are not static, which are what its executable takes."""
     static, _ = internals.static_arguments(internals.jitted(fn))
-    return [it for n, it in enumerate(args) if n not in static and n - len(args) not in static]
+    return [arg for n, arg in enumerate(args) if n not in static and n - len(args) not in static]
 
 
-def _placement(leaf: Any) -> jax.sharding.Sharding | None:
-    """JAX is free to move an uncommitted array, and naming its device changes the lowering."""
-    if isinstance(leaf, jax.core.Tracer):
-        return None
-    fixed = isinstance(leaf, jax.ShapeDtypeStruct) or getattr(leaf, "committed", False)
-    return leaf.sharding if fixed else None
+def _was_donated(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and leaf.is_deleted()

@@ -1,30 +1,36 @@
 """One compilation, with everything that XLA and JAX can tell about it."""
 
 import json
-import linecache
-import platform
+import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jaxlib.version
 
 from . import internals, targets
-from .equations import Unfolded, check_size
+from .background import in_background
+from .description import describe
+from .equations import check_size
 from .errors import CaptureError, explained
-from .files import is_users, project_root
 from .gpus import TARGETS, check_machine
-from .marks import MARK, Marked
-from .stablehlo import elided_elements, read_listing
+from .stablehlo import LARGEST_LISTED_CONSTANT, elided_elements
 
-LARGEST_LISTED_CONSTANT = 256
 MAX_DUMPED_ELEMENTS = 250_000  # each costs about 11 bytes in each of about 60 stages
 
 _MEMORY_TOTALS = ("argument", "output", "alias", "temp", "generated_code")
 _METADATA = re.compile(r', metadata=\{(?:"(?:\\.|[^"\\])*"|[^}"])*\}')
+_log = logging.getLogger("absl")
+
+
+class Executable(NamedTuple):
+    """What is known only once XLA has generated code."""
+
+    compiled: jax.stages.Compiled
+    memory: dict[str, int]  # as in `schema.Capture`
 
 
 def capture(
@@ -41,52 +47,82 @@ def capture(
 
     `fn` may be jitted or not. With a `target` the result can be read but not run.
     """
+    traced = trace_call(fn, args, kwargs)
+    with capturing(traced, Path(folder), target, devices, compiler_options) as executable:
+        pass
+    return executable.result().compiled
+
+
+def trace_call(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> internals.Traced:
+    name = getattr(fn, "__name__", "the function")
+    _log.info("tracing %s", name)
+    with explained(f"tracing {name}"):
+        return internals.trace(fn, args, kwargs)
+
+
+@contextmanager
+def capturing(
+    traced: internals.Traced,
+    folder: Path,
+    target: str | None,
+    devices: int | None,
+    compiler_options: Mapping[str, Any] | None,
+) -> Iterator[Future[Executable]]:
+    """Capture a traced function, and run the block while XLA is still compiling.
+
+    In the block `capture.json` is there, but for its memory totals, and the dump is growing. The
+    folder is complete once the block has ended. That raises if XLA failed.
+    """
     check_machine(target, devices)
     target = target if target in TARGETS else None
-    folder = Path(folder).resolve()
+    folder = _empty_folder(folder)
+    activity = f"compiling {traced.fun_name}"
+    with ExitStack() as compiler:
+        with explained(activity), targets.standing_in(target):
+            check_size(internals.traced_jaxpr(traced))
+            lowered = _lower(traced, target, devices)
+            machine = {
+                "platform": internals.platform(lowered),
+                "target": target,
+                "devices": internals.device_count(lowered),
+            }
+
+            def compile_lowered() -> Executable:
+                with explained(activity), targets.in_this_thread(target):
+                    return _compile(traced, lowered, folder, target, dict(compiler_options or {}))
+
+            executable = compiler.enter_context(in_background(compile_lowered))
+            try:
+                facts = json.dumps(describe(traced, target and "cuda") | machine, default=vars)
+                _log.info("described %s above its first HLO stage", traced.fun_name)
+            finally:
+                if target:  # the stand-ins must outlast the compiler
+                    compiler.close()
+        _write_facts(folder, facts, {})
+        yield executable
+    _write_facts(folder, facts, executable.result().memory)
+
+
+def _empty_folder(folder: Path) -> Path:
+    folder = folder.resolve()
     with explained(f"making the folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
     if any(folder.glob("module_*")):
         raise CaptureError(f"{folder} already holds a dump")
+    return folder
 
-    name = getattr(fn, "__name__", "the function")
-    with explained(f"tracing {name}"):
-        traced = internals.trace(fn, args, kwargs)
-        check_size(internals.traced_jaxpr(traced))
-    with explained(f"compiling {name}"), targets.standing_in(target) if target else nullcontext():
-        lowered = _lower(traced, target, devices)
-        facts = _describe(traced, target)
-        options = dict(compiler_options or {})
-        if target:
-            options = targets.compiler_defaults() | options
-        small = elided_elements(facts["stablehlo"]) <= MAX_DUMPED_ELEMENTS
-        compiled = _compile_and_dump(lowered, folder, {"xla_dump_large_constants": small} | options)
-        if not target and not options and internals.platform(lowered) != "cpu":
-            compiled = keep_running(traced.lower().compile(), compiled, folder)
 
-    memory = compiled.memory_analysis()
-    totals = {key: getattr(memory, f"{key}_size_in_bytes", None) for key in _MEMORY_TOTALS}
-    facts.update(
-        name=traced.fun_name,
-        platform=internals.platform(lowered),
-        target=target,
-        devices=internals.device_count(lowered),
-        versions={
-            "jax": jax.__version__,
-            "jaxlib": jaxlib.version.__version__,
-            "python": platform.python_version(),
-        },
-        memory={key: size for key, size in totals.items() if size is not None},
-    )
-    (folder / "capture.json").write_text(json.dumps(facts, default=vars), "utf-8")
-    return compiled
+def _write_facts(folder: Path, facts: str, memory: dict[str, int]) -> None:
+    """`facts` is a JSON object of megabytes, which is not worth encoding twice."""
+    whole = f'{{"memory": {json.dumps(memory)}, {facts.removeprefix("{")}'
+    (folder / "capture.json").write_text(whole, "utf-8")
 
 
 def _lower(traced: internals.Traced, target: str | None, devices: int | None) -> internals.Lowered:
-    """A lowering like the one that runs, but in none of JAX's caches."""
-    jaxpr = internals.traced_jaxpr(traced)
-    fresh = internals.with_equations(jaxpr, list(internals.opened(jaxpr).eqns))
-    lowered = internals.lower(traced, fresh, target and "cuda")
+    _log.info("lowering %s", traced.fun_name)
+    lowered = internals.lower_afresh(traced, target and "cuda")
     needed = internals.device_count(lowered)
     if devices is not None and devices < needed:
         raise CaptureError(f"the program's mesh has {needed} devices, more than {devices}")
@@ -95,33 +131,28 @@ def _lower(traced: internals.Traced, target: str | None, devices: int | None) ->
     return lowered
 
 
-def _describe(traced: internals.Traced, target: str | None) -> dict[str, Any]:
-    """The program above the first HLO stage."""
-    jaxpr = internals.traced_jaxpr(traced)
-    marked = Marked(jaxpr)
-    text, lines = marked.listing()
-    unfolded = Unfolded(marked, lines)
-    lowered = internals.lower(traced, marked.jaxpr, target and "cuda")
-    listing = read_listing(internals.stablehlo_text(lowered, LARGEST_LISTED_CONSTANT))
-    files = [place.file for place, _ in unfolded.stacks.frames if is_users(place.file)]
-    return {
-        "root": str(project_root(files[0] if files else None)),
-        "sources": {file: _source(file) for file in dict.fromkeys(files)},
-        "frames": [(*place, caller) for place, caller in unfolded.stacks.frames],
-        "arguments": unfolded.arguments,
-        "equations": unfolded.equations,
-        "outputs": unfolded.outputs,
-        "jaxpr": text,
-        "stablehlo": listing.text,
-        "stablehlo_marks": listing.marks,
-        "marked_hlo": internals.hlo_text(lowered, MARK),
-    }
-
-
-def _source(file: str) -> str:
-    """A notebook's cells exist only in `linecache`."""
-    linecache.checkcache(file)
-    return "".join(linecache.getlines(file))
+def _compile(
+    traced: internals.Traced,
+    lowered: internals.Lowered,
+    folder: Path,
+    target: str | None,
+    options: dict[str, Any],
+) -> Executable:
+    platform = internals.platform(lowered)
+    _log.info(
+        "compiling %s for %s, with its dump in %s", traced.fun_name, target or platform, folder
+    )
+    listing = internals.stablehlo_text(lowered, LARGEST_LISTED_CONSTANT, locations=False)
+    defaults = {"xla_dump_large_constants": elided_elements(listing) <= MAX_DUMPED_ELEMENTS}
+    if target:
+        defaults |= targets.compiler_defaults()
+    compiled = _compile_and_dump(lowered, folder, defaults | options)
+    if not target and not options and platform != "cpu":
+        compiled = keep_running(traced.lower().compile(), compiled, folder)
+    _log.info("compiled %s", traced.fun_name)
+    analysis = compiled.memory_analysis()
+    totals = {key: getattr(analysis, f"{key}_size_in_bytes", None) for key in _MEMORY_TOTALS}
+    return Executable(compiled, {key: size for key, size in totals.items() if size is not None})
 
 
 def _compile_and_dump(
@@ -145,6 +176,7 @@ def keep_running(
     """Make the executable that runs the dump's last stage: autotuning may have chosen otherwise."""
     text = running.as_text()
     if text and _instructions(text) != _instructions(dumped.as_text() or ""):
+        _log.info("the executable that runs is not the dumped one, and replaces its last stage")
         for report in folder.glob("*after_optimizations-*"):
             report.unlink()  # the buffers of the other executable
         for last in folder.glob("*[._]after_optimizations.txt"):

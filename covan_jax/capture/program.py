@@ -3,6 +3,7 @@
 import difflib
 import importlib.machinery
 import importlib.util
+import logging
 import os
 import sys
 from collections.abc import Callable
@@ -32,6 +33,7 @@ def load_program(
     if not Path(file).is_file():
         raise CaptureError(f"there is no file {file}")
     check_machine(target, devices)
+    logging.getLogger("absl").info("loading %s", program)
     if target is not None:
         _configure("jax_platforms", "cpu")
     if devices is not None:

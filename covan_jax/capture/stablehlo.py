@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from .marks import MARK
 
+LARGEST_LISTED_CONSTANT = 256
+
 _ALIAS = re.compile(r"(#loc\d*) = loc\((.*)\)")
 _REFERENCE = re.compile(r"#loc\d*")
 _STRING = r'"(?:[^"\\]|\\.)*"'

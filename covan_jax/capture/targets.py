@@ -3,7 +3,13 @@
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import (
+    AbstractContextManager,
+    contextmanager,
+    nullcontext,
+    redirect_stdout,
+    suppress,
+)
 from typing import Any
 
 import jax
@@ -42,10 +48,17 @@ def absent_devices(target: str, count: int) -> list[Any]:
 
 
 @contextmanager
-def standing_in(target: str) -> Iterator[None]:
-    """What compiling for an absent device needs around it. Threads take turns."""
-    with quiet_plugin(), internals.lowering_for(absent_devices(target, 1)[0].client):
+def standing_in(target: str | None) -> Iterator[None]:
+    """What compiling for an absent device, if any, needs around it. Threads take turns."""
+    with quiet_plugin() if target else nullcontext(), in_this_thread(target):
         yield
+
+
+def in_this_thread(target: str | None) -> AbstractContextManager[None]:
+    """The part of `standing_in` that a thread started inside that block has to enter again."""
+    if target is None:
+        return nullcontext()
+    return internals.lowering_for(absent_devices(target, 1)[0].client)
 
 
 def compiler_defaults() -> dict[str, Any]:

@@ -5,7 +5,6 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import msgspec
@@ -77,11 +76,14 @@ def is_program(subject: str) -> bool:
 
 def trace_program(program: str, target: str | None, devices: int | None) -> Provenance:
     fn, args = load_program(program, target=target, devices=devices)
-    from covan_jax.capture import capture  # only now: the program may set JAX up before its import
+    # Only now: the program may set JAX up before its import.
+    from covan_jax.compiling import compile_and_follow
 
-    with TemporaryDirectory(prefix="covan-") as folder, progress_bar("compiling") as progress:
-        capture(fn, args, {}, Path(folder), target=target, devices=devices)
-        return analyze(folder, progress=progress)
+    with progress_bar("compiling") as progress:
+        followed = compile_and_follow(
+            fn, args, {}, target=target, devices=devices, progress=progress
+        )
+    return Provenance(followed.tables)
 
 
 def open_subject(subject: str, options: Namespace) -> Provenance:

@@ -16,8 +16,9 @@ from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.profiling.timing.measure import read_profile
 from covan_jax.profiling.timing.result import Profile
-from covan_jax.provenance import Provenance, analyze
+from covan_jax.provenance import Provenance
 from covan_jax.terminal import duration
+from covan_jax.watching import watch
 
 MAX_STEPS = 10_000
 _ENOUGH_SECONDS, _MOST_STEPS = 0.5, 10
@@ -51,8 +52,6 @@ def profile(log_folder: str | os.PathLike[str] | None = None) -> Iterator[Record
 
     The trace is deleted afterwards, unless there is a `log_folder` to keep it in.
     """
-    from covan_jax.tracking import watch
-
     recording = Recording()
     with _folder(log_folder) as folder:
         with watch() as ran, _tracing(folder) as written:
@@ -69,13 +68,12 @@ def profile_call(
     progress: Progress | None = None,
 ) -> tuple[Profile, Provenance]:
     """Compile `fn(*args)`, warm it up and profile some calls of that very executable."""
-    from covan_jax.capture import capture
+    from covan_jax.compiling import compile_and_follow
 
     if steps is not None and not 1 <= steps <= MAX_STEPS:
         raise CovanError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
-    with TemporaryDirectory(prefix="covan-") as dump:
-        run = _runner(capture(fn, args, {}, dump), fn, args)
-        record = analyze(dump, progress=progress)
+    tables, compiled = compile_and_follow(fn, args, {}, progress=progress)
+    run, record = _runner(compiled, fn, args), Provenance(tables)
     run()
     untraced = run()
     steps = steps or max(1, min(_MOST_STEPS, int(_ENOUGH_SECONDS / untraced)))

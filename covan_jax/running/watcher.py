@@ -28,7 +28,7 @@ from covan_jax.running.notes import NOTE, Note, Orders
 _JAX = f"{Path(jax.__file__).parent}/"
 _PASSES_ON_A_JIT = re.compile(
     r"/jax/(_src/(api|linear_util|pjit|pmap|traceback_util)|experimental/pjit)\.py$"
-    r"|/covan_jax/(capture/internals|running/watcher)\.py$"
+    r"|/covan_jax/(capture/internals/dispatch|running/watcher)\.py$"
 )
 _MOST_SHAPES = 3
 

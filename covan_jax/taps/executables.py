@@ -13,10 +13,11 @@ import jaxlib.version
 import numpy as np
 
 import hlo
-from covan_jax.capture import CaptureError, capture, internals
+from covan_jax.capture import internals
+from covan_jax.compiling import compile_and_follow
 from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
-from covan_jax.provenance import analyze
+from covan_jax.provenance import Provenance
 from covan_jax.taps.holders import Holders
 from covan_jax.taps.probes import Outline, Probe, with_probes
 from hlo.semantics.values import storage_dtype
@@ -44,13 +45,12 @@ class Compilation:
         progress: Progress | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` are those of `capture`."""
+        """`settings` are those of `follow_traced`."""
         jitted, self.options = internals.jitted(fn), settings.get("compiler_options")
-        try:
-            self.compiled = capture(jitted, args, kwargs, folder, **settings)
-        except CaptureError as error:
-            raise CovanError(str(error)) from error.__cause__
-        self.record = analyze(folder, progress=progress)
+        tables, self.compiled = compile_and_follow(
+            jitted, args, kwargs, folder=folder, progress=progress, **settings
+        )
+        self.record = Provenance(tables)
         self.holders = Holders(self.record)
         self.traced = jitted.trace(*args, **kwargs)
         self.jaxpr = internals.traced_jaxpr(self.traced)

@@ -1,0 +1,48 @@
+"""The program above the first HLO stage: its equations, stacks, sources and listings."""
+
+import linecache
+import platform
+from typing import Any
+
+import jax
+import jaxlib.version
+
+from . import internals
+from .equations import Unfolded
+from .files import is_users, project_root
+from .marks import MARK, Marked
+from .stablehlo import LARGEST_LISTED_CONSTANT, read_listing
+
+
+def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[str, Any]:
+    """The fields of `schema.Capture` that need no compiler."""
+    marked = Marked(internals.traced_jaxpr(traced))
+    text, lines = marked.listing()
+    unfolded = Unfolded(marked, lines)
+    lowered = internals.lower(traced, marked.jaxpr, lowering_platform)
+    listing = read_listing(internals.stablehlo_text(lowered, LARGEST_LISTED_CONSTANT))
+    files = [place.file for place, _ in unfolded.stacks.frames if is_users(place.file)]
+    return {
+        "name": traced.fun_name,
+        "versions": {
+            "jax": jax.__version__,
+            "jaxlib": jaxlib.version.__version__,
+            "python": platform.python_version(),
+        },
+        "root": str(project_root(files[0] if files else None)),
+        "sources": {file: _source(file) for file in dict.fromkeys(files)},
+        "frames": [(*place, caller) for place, caller in unfolded.stacks.frames],
+        "arguments": unfolded.arguments,
+        "equations": unfolded.equations,
+        "outputs": unfolded.outputs,
+        "jaxpr": text,
+        "stablehlo": listing.text,
+        "stablehlo_marks": listing.marks,
+        "marked_hlo": internals.hlo_text(lowered, MARK),
+    }
+
+
+def _source(file: str) -> str:
+    """A notebook's cells exist only in `linecache`."""
+    linecache.checkcache(file)
+    return "".join(linecache.getlines(file))

@@ -1,0 +1,98 @@
+"""Jitted functions and their arguments."""
+
+# mypy: disable-error-code="attr-defined, no-any-return, no-untyped-call"
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+from jax._src import core
+
+from ..errors import CaptureError
+from .lowering import Traced
+
+
+def jitted(fn: Callable[..., Any]) -> Any:
+    """`fn` if it is jitted, else `jax.jit(fn)`."""
+    # A bound method, or a wrapper made with `functools.wraps`, shows its function's attributes.
+    is_jitted = hasattr(fn, "_jit_info") and hasattr(fn, "_cache_size") and not inspect.ismethod(fn)
+    if not is_jitted and _jits_itself(fn):
+        raise CaptureError(
+            f"{getattr(fn, '__name__', fn)} is jitted by {type(fn).__module__}, and updates its "
+            "arguments in a way that jax.jit would lose. `covan trace` and `covan run` take it as "
+            "it is; for anything else, write it with jax.jit, nnx.split and nnx.merge"
+        )
+    return fn if is_jitted else jax.jit(fn)
+
+
+def _jits_itself(fn: Callable[..., Any]) -> bool:
+    """As `nnx.jit` does, whose result has JAX's stages around a pure function of its own."""
+    return hasattr(type(fn), "trace") and hasattr(fn, "jitted_fn")
+
+
+def trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
+    if _jits_itself(fn):
+        return fn.trace(*args, **kwargs).traced
+    return jitted(fn).trace(*args, **kwargs)
+
+
+def without_arrays(traced: Traced, stand_ins: list[Any]) -> Traced:
+    """Old releases keep the arguments in a trace. `stand_ins` take their places."""
+    if not hasattr(traced, "_args_flat"):
+        return traced
+    traced = copy.copy(traced)
+    constants = traced._args_flat[: len(traced._args_flat) - len(stand_ins)]
+    traced._args_flat = [*constants, *stand_ins]
+    if hasattr(traced, "_lower_callable"):
+        lower = traced._lower_callable
+        traced._lower_callable = functools.partial(lower.func, traced._args_flat, **lower.keywords)
+    return traced
+
+
+def is_transforming() -> bool:
+    """Whether this thread is inside `jit`, `grad`, `vmap` or the like."""
+    return not core.trace_state_clean()
+
+
+def is_jit_disabled() -> bool:
+    return jax.config.jax_disable_jit
+
+
+def static_arguments(jitted: Any) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    return jitted._jit_info.static_argnums, jitted._jit_info.static_argnames
+
+
+def type_of(argument: Any) -> Any:
+    return core.shaped_abstractify(argument)
+
+
+def placement(argument: Any) -> Hashable | None:
+    """Its sharding and layout, if they bind the compiler.
+
+    JAX is free to move an uncommitted array, and naming its device changes the lowering.
+    """
+    if isinstance(argument, jax.core.Tracer):
+        return None
+    if isinstance(argument, jax.ShapeDtypeStruct):
+        is_placed = argument.sharding is not None
+    else:
+        is_placed = getattr(argument, "committed", False)
+    if not is_placed:
+        return None
+    laid_out = getattr(argument, "format" if jax.__version_info__ >= (0, 6, 2) else "layout", None)
+    return laid_out or argument.sharding
+
+
+def stand_in(argument: Any) -> Any:
+    """What lowers as `argument` does, and holds no data."""
+    if isinstance(argument, jax.ShapeDtypeStruct):
+        return argument
+    aval = type_of(argument)
+    if not isinstance(aval, core.ShapedArray):
+        return aval
+    return jax.ShapeDtypeStruct(
+        aval.shape, aval.dtype, sharding=placement(argument), weak_type=aval.weak_type
+    )
