@@ -3,7 +3,6 @@
 XLA's passes end well before its code generation does, and the dump is whole by then.
 """
 
-import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 
+from covan_jax import log
 from covan_jax.capture import CaptureError, internals
 from covan_jax.capture.compilation import Executable, capturing, trace_call
 from covan_jax.errors import CovanError
@@ -20,14 +20,13 @@ from covan_jax.garbage import no_garbage_collection
 
 if TYPE_CHECKING:
     from covan_jax.engine import Progress
-    from covan_jax.record.tables import Tables
+    from covan_jax.record.record import Record
 
 _POLL_SECONDS = 0.01
-_log = logging.getLogger("absl")
 
 
 class Followed(NamedTuple):
-    tables: "Tables"
+    record: "Record"
     compiled: jax.stages.Compiled  # with a target, it can be read but not run
 
 
@@ -48,7 +47,7 @@ def follow_traced(
     folder: Path | None = None,
     progress: "Progress | None" = None,
 ) -> Followed:
-    """Compile once, and give the record's tables and the executable.
+    """Compile once, and give the record and the executable.
 
     The dump is removed afterwards, unless there is a `folder` to keep it in.
     """
@@ -60,15 +59,15 @@ def follow_traced(
             _wait_for_passes(dump, executable)
             states, record = _file_states(dump), None
             if not executable.done():
-                _log.info("following the dump while XLA generates code")
+                log.info("following the dump while XLA generates code")
                 with suppress(CovanError):  # a file may be half written; else it comes again below
                     record = follow(dump, None, progress)
         # A real accelerator's executable can replace the last stage.
         if record is None or states != _file_states(dump):
-            _log.info("following the finished dump")
+            log.info("following the finished dump")
             record = follow(dump, None, progress)
     compiled, record.tables.program.memory = executable.result()
-    return Followed(record.tables, compiled)
+    return Followed(record, compiled)
 
 
 def _wait_for_passes(dump: Path, executable: Future[Executable]) -> None:

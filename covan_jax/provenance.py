@@ -24,10 +24,6 @@ class Provenance(Record, Displayed):
 
         return why(self, subject)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.covan` file, which `load` reads under any version of JAX or none."""
-        storage.save(self.tables, path)
-
     def report(
         self,
         path: str | os.PathLike[str],
@@ -43,10 +39,6 @@ class Provenance(Record, Displayed):
         from covan_jax.explain.summary import summary
 
         return summary(self)
-
-    def __repr__(self) -> str:
-        counts = f"{len(self.tables.equations)} equations, {len(self.kernels)} kernels"
-        return f"<Provenance of {self.tables.program.name}: {counts}>"
 
 
 def analyze(

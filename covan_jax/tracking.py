@@ -180,7 +180,7 @@ class Tracked:
                 )
             else:
                 followed = follow_traced(call.traced, target=target, devices=devices)
-        return Provenance(followed.tables)
+        return Provenance(followed.record.tables)
 
     def _untapped(self) -> "Tapped":
         """What all its taps start from, and share their compilations through."""
@@ -268,4 +268,4 @@ def trace(
     followed = compile_and_follow(
         fn, args, {}, target=target, devices=devices, compiler_options=compiler_options
     )
-    return Provenance(followed.tables)
+    return Provenance(followed.record.tables)

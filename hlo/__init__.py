@@ -1,6 +1,6 @@
 """XLA's HLO as text: a typed IR, a parser, a printer, and the folders that XLA dumps."""
 
-from hlo import attributes
+from hlo import attributes, opcodes
 from hlo.attributes import (
     WindowDim,
     backend_config,
@@ -12,21 +12,34 @@ from hlo.attributes import (
     string,
     window,
 )
+from hlo.buffers import allocated_bytes
 from hlo.dump import Dump, Stage, find_dumps, open_dump, read_text
 from hlo.errors import DumpError, HloError, ParseError
 from hlo.ir import Computation, Instruction, Module, Operation
 from hlo.parser import Parser, parse
 from hlo.printer import instruction_lines, instruction_text, to_text
-from hlo.shapes import Shape, parse_shape
+from hlo.shapes import Shape, array_type, parse_shape
 from hlo.source import Frame, Source
-from hlo.walking import leaves, shaped_like, split_operand
+from hlo.walking import (
+    CallSite,
+    Instance,
+    instructions_by_name,
+    leaves,
+    producers,
+    resolve,
+    shaped_like,
+    split_operand,
+    unfold,
+)
 
 __all__ = [
+    "CallSite",
     "Computation",
     "Dump",
     "DumpError",
     "Frame",
     "HloError",
+    "Instance",
     "Instruction",
     "Module",
     "Operation",
@@ -36,24 +49,31 @@ __all__ = [
     "Source",
     "Stage",
     "WindowDim",
+    "allocated_bytes",
+    "array_type",
     "attributes",
     "backend_config",
     "convolution_labels",
     "find_dumps",
     "instruction_lines",
     "instruction_text",
+    "instructions_by_name",
     "ints",
     "leaves",
+    "opcodes",
     "open_dump",
     "padding",
     "parse",
     "parse_shape",
+    "producers",
     "read_text",
     "replica_groups",
+    "resolve",
     "shaped_like",
     "slices",
     "split_operand",
     "string",
     "to_text",
+    "unfold",
     "window",
 ]

@@ -1,7 +1,6 @@
 """One compilation, with everything that XLA and JAX can tell about it."""
 
 import json
-import logging
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from . import internals, targets
+from . import internals, log, targets
 from .background import in_background
 from .description import describe
 from .equations import check_size
@@ -23,7 +22,6 @@ MAX_DUMPED_ELEMENTS = 250_000  # each costs about 11 bytes in each of about 60 s
 
 _MEMORY_TOTALS = ("argument", "output", "alias", "temp", "generated_code")
 _METADATA = re.compile(r', metadata=\{(?:"(?:\\.|[^"\\])*"|[^}"])*\}')
-_log = logging.getLogger("absl")
 
 
 class Executable(NamedTuple):
@@ -57,7 +55,7 @@ def trace_call(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> internals.Traced:
     name = getattr(fn, "__name__", "the function")
-    _log.info("tracing %s", name)
+    log.info("tracing %s", name)
     with explained(f"tracing {name}"):
         return internals.trace(fn, args, kwargs)
 
@@ -96,7 +94,7 @@ def capturing(
             executable = compiler.enter_context(in_background(compile_lowered))
             try:
                 facts = json.dumps(describe(traced, target and "cuda") | machine, default=vars)
-                _log.info("described %s above its first HLO stage", traced.fun_name)
+                log.info("described %s above its first HLO stage", traced.fun_name)
             finally:
                 if target:  # the stand-ins must outlast the compiler
                     compiler.close()
@@ -121,7 +119,7 @@ def _write_facts(folder: Path, facts: str, memory: dict[str, int]) -> None:
 
 
 def _lower(traced: internals.Traced, target: str | None, devices: int | None) -> internals.Lowered:
-    _log.info("lowering %s", traced.fun_name)
+    log.info("lowering %s", traced.fun_name)
     lowered = internals.lower_afresh(traced, target and "cuda")
     needed = internals.device_count(lowered)
     if devices is not None and devices < needed:
@@ -139,7 +137,7 @@ def _compile(
     options: dict[str, Any],
 ) -> Executable:
     platform = internals.platform(lowered)
-    _log.info(
+    log.info(
         "compiling %s for %s, with its dump in %s", traced.fun_name, target or platform, folder
     )
     listing = internals.stablehlo_text(lowered, LARGEST_LISTED_CONSTANT, locations=False)
@@ -149,7 +147,7 @@ def _compile(
     compiled = _compile_and_dump(lowered, folder, defaults | options)
     if not target and not options and platform != "cpu":
         compiled = keep_running(traced.lower().compile(), compiled, folder)
-    _log.info("compiled %s", traced.fun_name)
+    log.info("compiled %s", traced.fun_name)
     analysis = compiled.memory_analysis()
     totals = {key: getattr(analysis, f"{key}_size_in_bytes", None) for key in _MEMORY_TOTALS}
     return Executable(compiled, {key: size for key, size in totals.items() if size is not None})
@@ -176,7 +174,7 @@ def keep_running(
     """Make the executable that runs the dump's last stage: autotuning may have chosen otherwise."""
     text = running.as_text()
     if text and _instructions(text) != _instructions(dumped.as_text() or ""):
-        _log.info("the executable that runs is not the dumped one, and replaces its last stage")
+        log.info("the executable that runs is not the dumped one, and replaces its last stage")
         for report in folder.glob("*after_optimizations-*"):
             report.unlink()  # the buffers of the other executable
         for last in folder.glob("*[._]after_optimizations.txt"):

@@ -3,7 +3,6 @@
 import difflib
 import importlib.machinery
 import importlib.util
-import logging
 import os
 import sys
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from . import log
 from .errors import CaptureError, explained
 from .gpus import check_machine
 from .noise import quiet_plugin
@@ -33,7 +33,7 @@ def load_program(
     if not Path(file).is_file():
         raise CaptureError(f"there is no file {file}")
     check_machine(target, devices)
-    logging.getLogger("absl").info("loading %s", program)
+    log.info("loading %s", program)
     if target is not None:
         _configure("jax_platforms", "cpu")
     if devices is not None:

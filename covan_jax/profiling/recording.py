@@ -10,13 +10,14 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from covan_jax import log
 from covan_jax.capture.errors import explained
 from covan_jax.display import Displayed
 from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.profiling.timing.measure import read_profile
 from covan_jax.profiling.timing.result import Profile
-from covan_jax.provenance import Provenance
+from covan_jax.record.record import Record
 from covan_jax.terminal import duration
 from covan_jax.watching import watch
 
@@ -66,18 +67,19 @@ def profile_call(
     steps: int | None = None,
     log_folder: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
-) -> tuple[Profile, Provenance]:
+) -> tuple[Profile, Record]:
     """Compile `fn(*args)`, warm it up and profile some calls of that very executable."""
     from covan_jax.compiling import compile_and_follow
 
     if steps is not None and not 1 <= steps <= MAX_STEPS:
         raise CovanError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
-    tables, compiled = compile_and_follow(fn, args, {}, progress=progress)
-    run, record = _runner(compiled, fn, args), Provenance(tables)
+    record, compiled = compile_and_follow(fn, args, {}, progress=progress)
+    run = _runner(compiled, fn, args)
     run()
     untraced = run()
     steps = steps or max(1, min(_MOST_STEPS, int(_ENOUGH_SECONDS / untraced)))
     untraced = min([untraced, *(run() for _ in range(min(steps, _MOST_STEPS) - 1))])
+    log.info("tracing %d steps of %s each", steps, duration(untraced))
     with _folder(log_folder) as folder:
         with _tracing(folder) as written:
             traced = min(run() for _ in range(steps))

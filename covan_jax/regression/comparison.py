@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from covan_jax import log
+from covan_jax.engine import follow
+from covan_jax.findings import Finding
 from covan_jax.garbage import no_garbage_collection
-from covan_jax.provenance import analyze, load
 from covan_jax.record import storage
 from covan_jax.record.record import Record
 from covan_jax.regression import costs, programs
-from covan_jax.regression.findings import Comparison, Finding, Measure
 from covan_jax.regression.identity import Terms
 from covan_jax.regression.passes import Passes
 from covan_jax.regression.peaks import PEAK, compare_peaks
+from covan_jax.regression.result import Comparison, Measure, worst_first
 from covan_jax.regression.sides import Pair, Side
 from covan_jax.regression.structure import compare_structure
 
@@ -40,15 +42,17 @@ def _opened(subject: Subject) -> Record:
     if isinstance(subject, Record):
         return subject
     saved = Path(subject).is_file() and storage.is_record(Path(subject))
-    return load(subject) if saved else analyze(subject)
+    return Record(storage.load(subject)) if saved else follow(subject)
 
 
 def compare(pair: Pair) -> Comparison:
     old, new = pair.old, pair.new
     result = Comparison("same", (_label(old), _label(new)), records=(old.record, new.record))
     result.equations, result.notes = pair.equations, list(_caveats(pair))
+    log.info("comparing the peaks of memory")
     peak, result.findings = compare_peaks(pair)
     result.measures = [*_measures(pair), *peak]
+    log.info("comparing the kernels and the passes")
     terms = Terms(optimised=True)
     before, after = terms.identify(old.final), terms.identify(new.final)
     level, passes = programs.first_difference(pair), Passes(pair)
@@ -66,7 +70,7 @@ def compare(pair: Pair) -> Comparison:
         result.first_difference = level or "hlo"
         result.findings += _explain(pair, passes, result, given_otherwise=level is not None)
     result.verdict = "regressed" if _escalate(pair, result) else "changed"
-    result.findings.sort(key=Finding.rank)
+    result.findings = worst_first(result.findings)
     return result
 
 
@@ -97,7 +101,7 @@ def _measures(pair: Pair) -> Iterator[Measure]:
     sides = pair.old, pair.new
     yield Measure("kernels", "count", *(len(side.record.kernels) for side in sides))
     copied, made, sent = (
-        [costs.total(side, listing(side)) for side in sides]
+        [costs.total(side.record, listing(side.record)) for side in sides]
         for listing in (costs.copies, costs.tensors, costs.collectives)
     )
     yield Measure(_WRITTEN, "bytes", copied[0] + made[0], copied[1] + made[1])

@@ -8,14 +8,15 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Literal, NamedTuple
 
+from covan_jax.findings import Finding, Involved, Place
 from covan_jax.record.tables import Event
-from covan_jax.regression.findings import Finding, PassChange, Rows
-from covan_jax.regression.sides import Pair, Place, Side
+from covan_jax.regression.result import PassChange
+from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import listed
+from hlo import opcodes
 
 _INSTRUCTION = re.compile(r" = (.*?) ([\w-]+)\(")
 _LAYOUT = re.compile(r"\{[^}]*\}")
-_ARRANGING = {"bitcast", "broadcast", "constant", "reshape"}
 # Passes that deal with what others leave, and so fire or not as a consequence.
 _TIDYING = re.compile(r"dce|decomposer|tuple-simplifier|wrapper")
 _VERBS = {
@@ -92,11 +93,20 @@ class _History:
         """What XLA creates has no origin yet. It gets that of what it ends up serving."""
         side, events = self.side, self.side.tables.events
         return {
-            id(events[event]): side.instructions[side.served(number)].origins
+            id(events[event]): side.instructions[self._first_served(number)].origins
             for number, it in enumerate(side.instructions)
             for event in it.history
             if not events[event].origins
         }
+
+    def _first_served(self, number: int) -> int:
+        """Itself, or if it comes from no equation, as a copy of an argument, what it is for."""
+        while not self.side.instructions[number].equations:
+            later = [user for user in self.side.record.users.get(number, ()) if user > number]
+            if not later:
+                break
+            number = later[0]
+        return number
 
     def touched_by(self, events: Iterable[Event]) -> set[int]:
         return {origin for event in events for origin in self.origins(event)}
@@ -216,8 +226,8 @@ class Passes:
                 place,
                 name,
                 weight=was.total() + now.total(),
-                old=Rows(equations=tuple(sorted(old_rows))),
-                new=Rows(equations=tuple(sorted(new_rows))),
+                old=Involved(equations=tuple(sorted(old_rows))),
+                new=Involved(equations=tuple(sorted(new_rows))),
             )
 
 
@@ -253,7 +263,7 @@ def _by_place(
             else:
                 deeds.update({(verb, side.tables.equations[it].primitive) for it in here})
             if event.kind == "rewritten" and here:
-                had = {op for _, op in _outline(event.before)} | _ARRANGING
+                had = {op for _, op in _outline(event.before)} | opcodes.INCIDENTAL
                 made = _outline(event.after)
                 deeds.update(("makes", f"{op} {shape}") for shape, op in made if op not in had)
     return found

@@ -7,31 +7,21 @@ A *site* is one number for an instruction of the first stage and its partner on 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
-import hlo
+from covan_jax import log
+from covan_jax.findings import Place
 from covan_jax.record.record import Line, Record
-from covan_jax.record.tables import Instruction
 from covan_jax.regression.correspondence import correspond
-
-
-class Place(NamedTuple):
-    file: str
-    line: int
-    source: str
-    gone: bool = False  # a line of the old code that has no counterpart
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}" + " (old)" * self.gone
+from hlo import opcodes
 
 
 class Side:
-    def __init__(self, record: Record, parser: hlo.Parser, *, from_first: bool) -> None:
+    def __init__(self, record: Record, *, from_first: bool) -> None:
         """Without a first stage, the final instructions are their own sites."""
         self.record, self.tables = record, record.tables
         self.instructions = self.tables.instructions
-        self.final = parser.parse(self.tables.final_text)
-        self.first = parser.parse(self.tables.first_text) if from_first else None
+        self.final = record.final_module
+        self.first = record.first_module if from_first else None
         self.equation_of = (  # by origin
             [it.equation for it in self.tables.origins]
             if from_first
@@ -53,29 +43,6 @@ class Side:
         """That of the last equation: the earlier ones lead up to it."""
         return next(filter(None, map(self.places.__getitem__, reversed(equations))), None)
 
-    def served(self, instruction: int) -> int:
-        """Itself, or if it comes from no equation, as a copy of an argument, what it is for."""
-        while not self.instructions[instruction].equations and instruction in self._first_user:
-            instruction = self._first_user[instruction]
-        return instruction
-
-    @cached_property
-    def _first_user(self) -> dict[int, int]:
-        numbered = reversed(list(enumerate(self.instructions)))
-        return {operand: n for n, it in numbered for operand in it.operands if operand < n}
-
-    def charged(self, instruction: int) -> tuple[int, ...]:
-        """The equations that are answerable for it."""
-        causes = self.instructions[instruction].caused_by
-        return causes or self.instructions[self.served(instruction)].equations
-
-    def parsed(self, instruction: int) -> hlo.Instruction:
-        return self._by_name[self.instructions[instruction].id.rpartition("/")[2]]
-
-    @cached_property
-    def _by_name(self) -> dict[str, hlo.Instruction]:
-        return {it.name: it for part in self.final.computations for it in part.instructions}
-
     @cached_property
     def computing(self) -> list[int]:
         return [number for number, it in enumerate(self.instructions) if it.role == "compute"]
@@ -89,47 +56,13 @@ class Side:
                 found[site].append(number)
         return dict(found)
 
-    def results(self, kernel: int) -> list[int]:
-        """The instructions whose tensors a kernel writes."""
-        if self.instructions[kernel].opcode != "fusion":
-            return [kernel]
-        name = self.final[self.parsed(kernel).called[0]].root.name
-        prefix = self.instructions[kernel].id.removesuffix(self.parsed(kernel).name)
-        root = self.record.instruction_numbers[prefix + name]
-        several = self.instructions[root].opcode == "tuple"
-        return list(self.instructions[root].operands) if several else [root]
-
-    def producer(self, instruction: int) -> int:
-        """The nearest instruction in its kernel that does more than rearrange one tensor."""
-        it = self.instructions[instruction]
-        while it.opcode in REARRANGING and self.instructions[it.operands[0]].kernel == it.kernel:
-            if self.instructions[it.operands[0]].opcode == "parameter":
-                break
-            instruction = it.operands[0]
-            it = self.instructions[instruction]
-        return instruction
-
-    def in_loop(self, instruction: int) -> bool:
-        parent = self.instructions[instruction].parent
-        while parent is not None and self.instructions[parent].opcode != "while":
-            parent = self.instructions[parent].parent
-        return parent is not None
-
-
-REARRANGING = frozenset({"bitcast", "broadcast", "convert", "copy", "reshape", "transpose"})
-
-
-def runs(instruction: Instruction) -> int:
-    """A loop of unknown length counts once."""
-    return instruction.executions or 1
-
 
 class Pair:
     def __init__(self, old: Record, new: Record) -> None:
-        parser = hlo.Parser()
+        log.info("aligning %s with %s", old.tables.program.name, new.tables.program.name)
         from_first = bool(old.tables.first_text and new.tables.first_text)
-        self.old = Side(old, parser, from_first=from_first)
-        self.new = Side(new, parser, from_first=from_first)
+        self.old = Side(old, from_first=from_first)
+        self.new = Side(new, from_first=from_first)
         self.relation = correspond(
             self.old.first or self.old.final, self.new.first or self.new.final
         )
@@ -148,7 +81,7 @@ class Pair:
         pairs = {
             (self.old.equation_of[partners[0]], self.new.equation_of[origin])
             for origin, partners in self.relation.partners.items()
-            if origins[origin].opcode not in ("constant", "broadcast")
+            if origins[origin].opcode not in opcodes.FILLS
         }
         return sorted((old, new) for old, new in pairs if old is not None and new is not None)
 

@@ -17,7 +17,6 @@ from covan_jax.capture import internals
 from covan_jax.compiling import compile_and_follow
 from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
-from covan_jax.provenance import Provenance
 from covan_jax.taps.holders import Holders
 from covan_jax.taps.probes import Outline, Probe, with_probes
 from hlo.semantics.values import storage_dtype
@@ -47,10 +46,9 @@ class Compilation:
     ) -> None:
         """`settings` are those of `follow_traced`."""
         jitted, self.options = internals.jitted(fn), settings.get("compiler_options")
-        tables, self.compiled = compile_and_follow(
+        self.record, self.compiled = compile_and_follow(
             jitted, args, kwargs, folder=folder, progress=progress, **settings
         )
-        self.record = Provenance(tables)
         self.holders = Holders(self.record)
         self.traced = jitted.trace(*args, **kwargs)
         self.jaxpr = internals.traced_jaxpr(self.traced)

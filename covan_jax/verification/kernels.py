@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from covan_jax import log
+from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
 from covan_jax.taps.probes import Probe, is_one_kernel
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
 from covan_jax.verification.reference import Difference, Observed, Reference, Tensor
-from covan_jax.verification.verdict import Finding, Verification
+from covan_jax.verification.verdict import Verification
 from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported
 from hlo.semantics.values import hold
@@ -30,6 +32,7 @@ def check_kernels(
     tally, instructions = result.tally("kernels"), compilation.record.tables.instructions
     for batch in _batches(compilation, list(_kernels(compilation, result))):
         probes = dict.fromkeys(probe for kernel in batch for probe in kernel.probes.values())
+        log.info("running %d kernels with %d taps", len(batch), len(probes))
         _, logs = Probed(compilation, list(probes))(arguments)
         for kernel in batch:
             probe = next(iter(kernel.probes.values()))
@@ -49,7 +52,7 @@ def check_kernels(
                 message = (
                     f"The code of the kernel {it.id} disagrees with its own HLO: {difference}."
                 )
-                result.add(Finding("kernel", message, it.equations, instruction=kernel.number))
+                result.add("kernel", message, it.equations, instruction=kernel.number)
 
 
 def _kernels(compilation: Compilation, result: Verification) -> Iterator[_Kernel]:
@@ -57,7 +60,7 @@ def _kernels(compilation: Compilation, result: Verification) -> Iterator[_Kernel
     calls = (n for n, it in enumerate(record.tables.instructions) if it.opcode == "call")
     for number in sorted([*record.kernels, *calls]):
         row = record.tables.instructions[number]
-        it = outline.instructions[row.id.rpartition("/")[2]]
+        it = outline.instructions[record.name_of(number)]
         if any(map(is_one_kernel, outline.enclosing(it.name))) or is_uninitialised(it):
             continue
         if it.opcode == "call" and not is_one_kernel(it):
@@ -113,7 +116,6 @@ def _difference(
         pairs = enumerate(zip(leaves(value), it.shape.leaves()))
         return {k: Tensor(x, shape.dtype) for k, (x, shape) in pairs}
 
-    reference, found = Reference(evaluate), list(leaves(results))
-    if it.opcode == "custom-call" and len(found) > 1 and found[-1].dtype.itemsize == 1:
-        found.pop()  # a library's scratch memory
-    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(found))), None)
+    reference = Reference(evaluate)
+    arrays = list(leaves(results))[: len(without_workspace(it.opcode, it.shape))]
+    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(arrays))), None)

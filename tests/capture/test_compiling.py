@@ -1,9 +1,12 @@
 """Compiling in one thread while the dump is followed in another."""
 
 import logging
+import subprocess
+import sys
 import tempfile
 import threading
 
+import absl.logging
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,7 +51,8 @@ def late_compiler(monkeypatch):
 
 
 def test_an_early_answer_is_that_of_the_finished_folder(late_compiler, tmp_path):
-    tables, compiled = compile_and_follow(step, (X,), {}, folder=tmp_path)
+    record, compiled = compile_and_follow(step, (X,), {}, folder=tmp_path)
+    tables = record.tables
     assert tables == engine.follow(tmp_path).tables
     assert tables.allocations
     assert tables.program.memory["argument"] == facts(tmp_path)["memory"]["argument"] == X.nbytes
@@ -58,7 +62,7 @@ def test_an_early_answer_is_that_of_the_finished_folder(late_compiler, tmp_path)
 def test_a_last_stage_that_is_replaced_late_is_followed_again(late_compiler):
     other = jax.jit(step).lower(X).compile({"xla_disable_hlo_passes": "algsimp"})
     late_compiler.append(lambda dumped, folder: compilation.keep_running(other, dumped, folder))
-    tables, _ = compile_and_follow(step, (X,), {})
+    tables = compile_and_follow(step, (X,), {}).record.tables
     assert " divide(" in tables.final_text
 
 
@@ -106,11 +110,19 @@ def test_it_compiles_where_no_thread_can_start(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert " sine(" in compile_and_follow(step, (X,), {}).tables.final_text
+    assert " sine(" in compile_and_follow(step, (X,), {}).record.tables.final_text
 
 
 def test_each_step_is_logged(caplog):
-    with caplog.at_level(logging.INFO, "absl"):
+    with caplog.at_level(logging.INFO, absl.logging.get_absl_logger().name):
         compile_and_follow(step, (X,), {})
     steps = {message.split()[0] for message in caplog.messages}
     assert {"tracing", "lowering", "compiling", "described", "compiled", "following"} <= steps
+
+
+def test_absl_still_works_when_it_is_imported_afterwards():
+    script = (
+        "import covan_jax; covan_jax.trace(abs, 1.0); from absl import logging; "
+        "assert isinstance(logging.get_absl_logger(), logging.ABSLLogger)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from covan_jax import terminal
+from covan_jax import log, terminal
 from covan_jax.errors import CovanError
 from covan_jax.profiling.movement import Movement, movements
-from covan_jax.profiling.sites import Sites
 from covan_jax.profiling.timing import busy, programs
 from covan_jax.profiling.timing.costs import ACCELERATOR, CPU, Machine
 from covan_jax.profiling.timing.labels import Labels
@@ -21,6 +20,7 @@ from covan_jax.profiling.timing.splitting import Splitter
 from covan_jax.profiling.traces.events import Executable, Operation, Trace
 from covan_jax.profiling.traces.files import read_trace
 from covan_jax.record.record import Record
+from hlo import opcodes
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -50,6 +50,7 @@ class _Program:
 def measure(trace: Trace, records: Sequence[Record], strict: bool = True) -> Profile:
     notes: list[str] = []
     found = _find_programs(trace, records, strict, notes)
+    log.info("charging %d events of %d programs to lines", len(trace), len(found))
     clock = _Clock(trace)
     machine = CPU if all(device.startswith("CPU") for device in clock.devices) else ACCELERATOR
     readers = [_Reader(program, machine, clock) for program in found]
@@ -170,10 +171,10 @@ class _Reader:
 
     def __init__(self, program: _Program, machine: Machine, clock: _Clock) -> None:
         self.program, self.clock, self.labels = program, clock, Labels()
-        self.splitter = program.record and Splitter(Sites(program.record), machine)
+        self.splitter = program.record and Splitter(program.record, machine)
         resolved = {}
         if self.splitter:
-            resolved = programs.Names(self.splitter).resolve(list(program.numbers))
+            resolved = programs.Resolver(self.splitter.record).resolve(list(program.numbers))
         # The kernels that one instruction launches are one row, and so are its processes.
         self.groups: defaultdict[tuple[int, ...] | str, list[Operation]] = defaultdict(list)
         for operation in program.numbers:
@@ -234,9 +235,10 @@ class _Reader:
         for kernel in kernels:
             for number in kernel.instructions:
                 it = self.splitter.instructions[number]
-                started = it.operands[0] if it.opcode.endswith("-done") and it.operands else number
+                continues = opcodes.is_continuation(it.opcode) and it.operands
+                started = it.operands[0] if continues else number
                 seconds[started] += kernel.seconds / len(kernel.instructions)
         return [
             it._replace(program=self.program.name, seconds=seconds.get(it.instruction))
-            for it in movements(self.splitter.sites, counts)
+            for it in movements(self.splitter.record, counts)
         ]
