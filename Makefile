@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet
-# The oldest release of JAX that covan supports, and the newest, which needs Python 3.12.
+# The oldest release of JAX that covan supports. The newest needs Python 3.12.
 OLDEST_JAX := jax==0.6.1
-NEWEST_JAX := jax
 NEWEST_PYTHON ?= 3.12
-ON_EVERY_JAX := tests/capture tests/engine/source tests/test_track*.py tests/engine/test_random_programs.py
+INSTALL_NEWEST := UV=$(BIN)/uv NEWEST_PYTHON=$(NEWEST_PYTHON) .ci/install-newest
+YARDSTICK := tests/engine/test_yardstick.py
+ON_OLDEST_JAX := tests/capture tests/engine/source tests/test_track*.py tests/engine/test_random_programs.py
 
-.PHONY: demo test test-slow test-versions lint
+.PHONY: demo lint test test-slow test-versions test-oldest test-newest test-newest-gpu test-libraries
+# What is newest changes, so these are installed again by each run of make.
+.PHONY: .venv-newest .venv-newest-gpu
 
 demo: .venv/runtime
 	$(BIN)/covan trace examples/transformer.py:program -o .venv/demo.covan
@@ -19,13 +22,31 @@ test: .venv/dev
 test-slow: .venv/dev
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
-test-versions: $(BIN)/uv
+test-versions: test-oldest test-newest test-newest-gpu
+
+test-oldest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
 	$(INSTALL) --python .venv-oldest --editable . $(OLDEST_JAX) pytest
-	.venv-oldest/bin/pytest $(ON_EVERY_JAX)
-	$(BIN)/uv venv --quiet --clear --python $(NEWEST_PYTHON) .venv-newest
-	$(INSTALL) --python .venv-newest --editable . $(NEWEST_JAX) pytest
-	.venv-newest/bin/pytest $(ON_EVERY_JAX)
+	.venv-oldest/bin/pytest $(ON_OLDEST_JAX)
+
+test-newest: .venv-newest
+	.venv-newest/bin/pytest -n 2 --dist loadfile
+	.venv-newest/bin/pytest -n 2 -m '' $(YARDSTICK) -k 'not h100'
+
+test-libraries: .venv-newest
+	.venv-newest/bin/pytest -n 2 -m '' tests/engine/test_libraries.py
+
+test-newest-gpu: .venv-newest-gpu
+	.venv-newest-gpu/bin/pytest -n 2 --dist loadfile
+	.venv-newest-gpu/bin/pytest -m '' $(YARDSTICK) -k h100
+
+.venv-newest: | $(BIN)/uv
+	$(INSTALL_NEWEST) $@ dev,libraries \
+	  'import blackjax, diffrax, flax.linen, mujoco.mjx, numpyro, optax, optimistix'
+
+.venv-newest-gpu: | $(BIN)/uv
+	$(INSTALL_NEWEST) $@ dev,gpu \
+	  'import flax.nnx, jaxlib.version as j, jax_cuda12_plugin.version as p; assert j.__version__ == p.__version__, "no such plugin"'
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -30,6 +30,11 @@ class Followed(NamedTuple):
     compiled: jax.stages.Compiled  # with a target, it can be read but not run
 
 
+class _FileState(NamedTuple):
+    size: int
+    modified: int
+
+
 def compile_and_follow(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], **options: Any
 ) -> Followed:
@@ -71,25 +76,29 @@ def follow_traced(
 
 
 def _wait_for_passes(dump: Path, executable: Future[Executable]) -> None:
-    """XLA writes its options just after the last stage and the buffer assignment."""
     while not (executable.done() or _passes_ended(dump)):
         wait([executable], _POLL_SECONDS)
 
 
 def _passes_ended(dump: Path) -> bool:
+    """XLA writes its options at the start, and again after the last stage and its reports."""
     states = _file_states(dump)
-    endings = "after_optimizations.txt", "buffer-assignment.txt", ".debug_options"
-    return all(any(name.endswith(end) and states[name][0] for name in states) for end in endings)
+    for ending in ("after_optimizations.txt", "buffer-assignment.txt"):
+        if not any(name.endswith(ending) for name in states):
+            return False
+    newest = max(state.modified for state in states.values())
+    options = [state for name, state in states.items() if name.endswith(".debug_options")]
+    return any(state.size and state.modified == newest for state in options)
 
 
-def _file_states(dump: Path) -> dict[str, tuple[int, int]]:
-    """The size and the time of each file that the engine may read, by name."""
+def _file_states(dump: Path) -> dict[str, _FileState]:
+    """Of each file that the engine may read, by name."""
     states = {}
     for file in dump.iterdir():
         if file.suffix in (".txt", ".debug_options"):
             with suppress(FileNotFoundError):
                 status = file.stat()
-                states[file.name] = status.st_size, status.st_mtime_ns
+                states[file.name] = _FileState(status.st_size, status.st_mtime_ns)
     return states
 
 

@@ -11,5 +11,7 @@ def shared():
     """The folder of third-party dumps and the independent scorer, kept beside the checkout."""
     folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"{folder} is missing, and in CI no test may skip for that", pytrace=False)
         pytest.skip("needs the ../shared folder, which is not part of the project")
     return folder

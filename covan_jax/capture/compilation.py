@@ -156,12 +156,14 @@ def _compile(
 def _compile_and_dump(
     lowered: internals.Lowered, folder: Path, options: dict[str, Any]
 ) -> jax.stages.Compiled:
+    # XLA respells a name that is not plain ASCII.
+    name = re.sub(r"\W+", ".+", internals.module_name(lowered), flags=re.ASCII)
     dump = {
         "xla_dump_to": str(folder),
         "xla_dump_hlo_as_text": True,
         "xla_dump_hlo_pass_re": ".*",
         # A GPU's compiler also compiles small modules of its own.
-        "xla_dump_hlo_module_re": f"^{re.escape(internals.module_name(lowered))}$",
+        "xla_dump_hlo_module_re": f"^{name}$",
     }
     with internals.past_persistent_cache(lowered):
         compiled: jax.stages.Compiled = lowered.compile(options | dump)

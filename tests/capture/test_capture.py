@@ -42,6 +42,14 @@ def test_the_folder_describes_one_compilation(tmp_path):
         capture(step, (X,), {}, tmp_path)
 
 
+def test_a_function_whose_name_is_not_ascii(tmp_path):
+    def größe(x):
+        return jnp.sin(x)
+
+    capture(größe, (X,), {}, tmp_path)
+    assert "sine" in stage(tmp_path, "after")
+
+
 def test_a_second_capture_into_the_same_place_dumps_again(tmp_path):
     jitted = jax.jit(step)
     for _ in range(2):

@@ -1,6 +1,7 @@
 """Compiling in one thread while the dump is followed in another."""
 
 import logging
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from covan_jax import engine
+from covan_jax import compiling, engine
 from covan_jax.capture import compilation, internals
 from covan_jax.capture.background import in_background
 from covan_jax.compiling import compile_and_follow
@@ -57,6 +58,17 @@ def test_an_early_answer_is_that_of_the_finished_folder(late_compiler, tmp_path)
     assert tables.allocations
     assert tables.program.memory["argument"] == facts(tmp_path)["memory"]["argument"] == X.nbytes
     np.testing.assert_array_equal(compiled(X), jax.jit(step)(X))
+
+
+def test_the_passes_have_ended_only_once_their_reports_are_written(tmp_path):
+    def write(name, second):
+        (file := tmp_path / f"module_0000.jit_step.{name}").write_text("text")
+        os.utime(file, (second, second))
+        return compiling._passes_ended(tmp_path)
+
+    last = "cpu_after_optimizations"
+    names = ["debug_options", f"{last}.txt", f"{last}-buffer-assignment.txt", "debug_options"]
+    assert [write(name, n) for n, name in enumerate(names)] == [False, False, False, True]
 
 
 def test_a_last_stage_that_is_replaced_late_is_followed_again(late_compiler):
