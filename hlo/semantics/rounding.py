@@ -18,7 +18,9 @@ _EXACT = frozenset(
     {"abs", "ceil", "clamp", "compare", "complex", "floor", "imag", "is-finite", "maximum"}
     | {"minimum", "negate", "real", "round-nearest-afz", "round-nearest-even", "select", "sign"}
 )
-_CORRECTLY_ROUNDED = frozenset({"add", "convert", "multiply", "reduce-precision", "subtract"})
+_CORRECTLY_ROUNDED = frozenset(
+    {"add", "convert", "fma", "multiply", "reduce-precision", "subtract"}
+)
 _PRODUCTS = frozenset(
     {"cholesky", "convolution", "custom-call", "dot", "fft", "ragged-dot", "triangular-solve"}
 )

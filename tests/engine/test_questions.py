@@ -1,4 +1,4 @@
-"""The answers that users' public questions should get, from the XLA of jax 0.10."""
+"""The answers that users' public questions should get, from the XLA of jax 0.10 and later."""
 
 from collections import defaultdict
 from importlib.util import find_spec
@@ -10,10 +10,8 @@ import pytest
 
 import covan_jax as covan
 from tests import questions
+from tests.versions import ORDERS_READS, SINCE_0_12
 
-pytestmark = pytest.mark.skipif(
-    not jax.__version__.startswith("0.10."), reason="other releases of XLA rewrite differently"
-)
 needs_plugin = pytest.mark.skipif(not find_spec("jax_cuda12_plugin"), reason="needs the gpu extra")
 
 
@@ -44,6 +42,10 @@ def test_vanished_line():
 
 def test_vanished_overflow():
     record = _traced(questions.vanished_overflow)
+    if SINCE_0_12:
+        assert [it.fate for it in record.tables.equations] == ["computed", "computed"]
+        assert not _with(record, "abs")
+        return
     (magnitude,) = _with(record, "abs")
     assert _sources(record, magnitude.equations) == ["power", "return"]
     assert magnitude.created_by == "algsimp"
@@ -51,18 +53,19 @@ def test_vanished_overflow():
 
 def test_copy_despite_donation():
     record = _traced(questions.copy_despite_donation)
-    copies = _with(record, "copy")
+    copies, count = _with(record, "copy"), 0 if ORDERS_READS else 2
     assert [(it.shape, it.created_by, it.added) for it in copies] == [
         ("f32[50000]{0}", "copy-insertion", True)
-    ] * 2
-    assert [_sources(record, it.caused_by) for it in copies] == [["counters", "ticket"]] * 2
+    ] * count
+    assert [_sources(record, it.caused_by) for it in copies] == [["counters", "ticket"]] * count
 
 
 def test_copy_in_loop():
     record = _traced(questions.copy_in_loop)
     copies = [it for it in _with(record, "copy") if it.shape.startswith("f32[4096]")]
-    assert sorted(it.executions for it in copies) == [1, 20, 20]
-    assert [_sources(record, it.caused_by) for it in copies] == [["behind", "return", "served"]] * 3
+    assert sorted(it.executions for it in copies) == ([1] if ORDERS_READS else [1, 20, 20])
+    for it in copies:
+        assert _sources(record, it.caused_by) == ["behind", "return", "served"]
 
 
 def test_fates_of_rewrites():
@@ -72,18 +75,20 @@ def test_fates_of_rewrites():
             f"{it.primitive} {it.fate} {it.decided_by or ''}".strip()
         )
     export = "no-op stablehlo-export"
+    rewritten = "computed" if SINCE_0_12 else "rewritten algsimp"
+    cancelled = "computed" if SINCE_0_12 else "no-op algsimp"
     assert {name: found[name] for name in "abcdeghkm"} == {
         "a": ["sin computed"],
         "b": ["sin merged cse"],
         "c": [f"add {export}", f"mul {export}"],
-        "d": ["exp rewritten algsimp", "exp rewritten algsimp", "mul computed"],
-        "e": ["mul computed", "exp no-op algsimp", "log no-op algsimp"],
+        "d": [f"exp {rewritten}", f"exp {rewritten}", "mul computed"],
+        "e": ["mul computed", f"exp {cancelled}", f"log {cancelled}"],
         "g": [f"transpose {export}"] * 2 + [f"reshape {export}"] * 2,
         "h": ["div computed"],
         "k": ["iota computed", "cos computed", "mul computed"],
         "m": [
             "tanh computed",
-            "cosh dead stablehlo-export",
+            "cosh dead dce" if SINCE_0_12 else "cosh dead stablehlo-export",
             f"concatenate {export}",
             f"slice {export}",
         ],
@@ -159,7 +164,10 @@ def test_a_pass_that_was_not_dumped_is_not_blamed_on_one_that_was(tmp_path, opti
     for file in () if options_file else tmp_path.glob("*.debug_options"):
         file.unlink()
     fates = {(it.primitive, it.decided_by) for it in covan.analyze(tmp_path).tables.equations}
-    assert {("sin", "passes before fusion"), ("exp", "algsimp")} <= fates
+    if SINCE_0_12:
+        assert {("sin", "passes before algsimp"), ("broadcast_in_dim", "algsimp")} <= fates
+    else:
+        assert {("sin", "passes before fusion"), ("exp", "algsimp")} <= fates
 
 
 def _fates(fn, *args):
@@ -190,8 +198,11 @@ def test_a_counter_that_wraps_round_is_not_counted():
         start = jnp.uint8(250), x
         return jax.lax.while_loop(lambda c: c[0] < 255, lambda c: (c[0] + 7, c[1] + 1), start)[1]
 
-    (add,) = _with(covan.trace(f, np.zeros(2, "float32")), "add")
-    assert add.evidence == "inferred"  # XLA runs the body once, where Python runs it 147 times
+    adds = _with(covan.trace(f, np.zeros(2, "float32")), "add")
+    if SINCE_0_12:
+        assert [(add.evidence, add.executions) for add in adds] == [("bisimilar", None)] * 2
+    else:  # XLA runs the body once, where Python runs it 147 times
+        assert [add.evidence for add in adds] == ["inferred"]
 
 
 @pytest.mark.parametrize("name", ["nonzero", "unique"])

@@ -11,6 +11,7 @@ import hlo
 from tests.commands import ROOT
 from tests.dumps import disguise, rewrite_dump
 from tests.engine.test_real_programs import assert_explained
+from tests.versions import SINCE_0_12
 
 GPU = pytest.param(
     "h100",
@@ -46,6 +47,10 @@ def _collectives(record):
 @pytest.mark.parametrize("target", [None, GPU])
 def test_surprise_all_gather(tmp_path, target):
     record = covan.analyze(_dump("questions.py:surprise_all_gather", target, tmp_path))
+    assert [it.fate for it in record.tables.equations if it.primitive == "abs"] == ["computed"]
+    if SINCE_0_12:
+        assert _collectives(record) == []
+        return
     size = 32 * 128 * (4 if target else 8)  # a GPU gathers the rows before it makes them complex
     assert _collectives(record) == [("all-gather", size, ["fft"])]
     (gather,) = record.tables.collectives
@@ -55,7 +60,6 @@ def test_surprise_all_gather(tmp_path, target):
     assert all(
         part in answer for part in (f"{size:,} bytes", "devices=[8,1]", "jnp.fft.fft(windowed)")
     )
-    assert [it.fate for it in record.tables.equations if it.primitive == "abs"] == ["computed"]
 
 
 @pytest.mark.parametrize("target", [None, GPU])
@@ -81,8 +85,9 @@ def test_a_sharded_training_step(tmp_path, target):
     record = covan.analyze(dump)
     assert_explained(record)
     assert len(record.tables.collectives) > 5
+    split = "mesh['data'=2,'model'=4]" if SINCE_0_12 else "devices="
     for collective in record.tables.collectives:
-        assert collective.bytes and any("devices=" in it for it in collective.shardings)
+        assert collective.bytes and any(split in it for it in collective.shardings)
         assert record.tables.instructions[collective.instruction].caused_by
     # A shard is not its whole, so nothing that computes claims a value.
     computing = [it for it in record.tables.instructions if it.role == "compute"]

@@ -15,6 +15,7 @@ from covan_jax.profiling.timing.scopes import named_scope
 from tests.profiling import programs
 from tests.profiling.programs import line_marked
 from tests.profiling.synthetic import xplane
+from tests.versions import ORDERS_READS
 
 ROOT = Path(__file__).parents[2]
 PLANTED = (
@@ -81,15 +82,18 @@ def test_the_example_transformer_is_attributed():
 
 @pytest.mark.parametrize(
     ("case", "lines", "count", "size"),
-    [("copy_in_loop", {37, 38, 39}, 41, 16_384), ("copy_despite_donation", {27, 28}, 2, 200_000)],
+    [
+        ("copy_in_loop", {37, 38, 39}, 1 if ORDERS_READS else 41, 16_384),
+        ("copy_despite_donation", set() if ORDERS_READS else {27, 28}, 2, 200_000),
+    ],
 )
-@pytest.mark.skipif(jax.__version__ != "0.10.2", reason="other releases copy differently")
 @pytest.mark.parametrize("command", ["profile", "memory"])
 def test_copies_count_against_their_causes(shared, covan_json, command, case, lines, count, size):
     answer = covan_json(command, f"{shared}/cases/questions.py:{case}")
     copies = {row["line"]: row for row in answer["copies"]}
     assert set(copies) == lines
-    assert (copies[max(lines)]["count"], copies[max(lines)]["bytes"]) == (count, count * size)
+    if lines:
+        assert (copies[max(lines)]["count"], copies[max(lines)]["bytes"]) == (count, count * size)
     if command == "profile":
         assert lines <= {row["line"] for row in answer["lines"] if row["overhead_seconds"]}
 

@@ -25,7 +25,7 @@ def awkward():
     return jitted, ({"x": fresh}, jax.random.key(os.getpid()), "static")
 
 def work(x):
-    y = jnp.sin(x)
+    y = x * x
     z = jnp.sort(y, axis=0) if NEW else y
     return z.sum(axis=0), jnp.log(x - NEW)
 

@@ -9,6 +9,7 @@ import pytest
 import covan_jax as covan
 from covan_jax.cli import main
 from tests.regression.programs import MATRIX, last_stage, lines, of_kind, traced, written
+from tests.versions import SINCE_0_12
 
 MODEL = """
 def f(x):
@@ -69,7 +70,7 @@ def test_findings_have_the_lines_of_the_new_code(record, tmp_path):
     ("target", "name", "line"),
     [
         (None, "fusion", 6),
-        (None, "algsimp", 6),
+        (None, "algsimp", 7 if SINCE_0_12 else 6),
         (None, "cse", 5),
         pytest.param("h100", "priority-fusion", 6, marks=needs_cuda_plugin),
         pytest.param("h100", "algsimp", 6, marks=needs_cuda_plugin),
@@ -88,7 +89,8 @@ def test_a_disabled_pass_is_named_with_its_lines(model, target, name, line):
 def test_lost_fusion_is_a_regression_one_way_only(record, unfused):
     result = covan.diff(record, unfused)
     assert (result.verdict, result.findings[0].severity) == ("regressed", "regression")
-    assert any("no longer fused with line 7" in it.message for it in of_kind(result, "fusion"))
+    partners = "its own multiply, line 7" if SINCE_0_12 else "line 7"
+    assert any(f"no longer fused with {partners}" in it.message for it in of_kind(result, "fusion"))
     assert 6 in lines(of_kind(result, "materialised"))
     assert covan.diff(unfused, record).verdict == "changed"
 

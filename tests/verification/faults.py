@@ -79,6 +79,9 @@ def plant(source, folder, arguments, seed):
         text = stages[number].read()
         instructions = [it for c in hlo.parse(text).computations for it in c.instructions]
         shapes = {it.name: it.shape for it in instructions}
+        # Newer releases name a tuple's element `tuple#k`, with no instruction for it.
+        for it in instructions:
+            shapes.update((f"{it.name}#{k}", part) for k, part in enumerate(it.shape.elements))
         it, faulty = rng.choice(
             [(it, new) for it in instructions if (new := change(it, shapes))] or [(None, None)]
         )

@@ -25,6 +25,12 @@ def test_unary_floats():
     agrees_with_jax(lambda x: [jnp.rint(x), *(getattr(lax, n)(x) for n in names)], SPECIAL)
 
 
+@pytest.mark.skipif(not hasattr(lax, "fma"), reason="needs an XLA with these opcodes")
+def test_the_opcodes_of_newer_releases():
+    agrees_with_jax(lambda x: [jnp.exp2(x), jnp.log2(x)], SPECIAL)
+    agrees_with_jax(lax.fma, *normal(3, 9))
+
+
 def test_binary_floats():
     operations = [lax.add, lax.sub, lax.mul, lax.div, lax.rem, lax.pow, lax.atan2, lax.max, lax.min]
     operations += [lax.eq, lax.ne, lax.lt, lax.le, lax.gt, lax.ge]
