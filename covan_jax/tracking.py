@@ -80,9 +80,11 @@ class Tracked:
             CovanError: There is no call to describe, or it cannot be traced or compiled.
 
         Example:
-            >>> step(weights, batch)
-            >>> print(step.provenance().why("model.py:42"))
-            >>> on_gpu = step.provenance(weights, batch, target="h100")
+            >>> tracked = covan.track(step)
+            >>> loss = tracked(x)
+            >>> tracked.provenance()
+            <Provenance of step: 4 equations, ... kernels>
+            >>> larger = tracked.provenance(jnp.ones((512, 512)))
         """
         call = self._chosen_call(args, kwargs)
         with self._lock:
@@ -110,8 +112,9 @@ class Tracked:
             A `Location`, which says for each tensor which instructions hold it, and in what form.
 
         Example:
-            >>> step(weights, batch)
-            >>> print(step.locate("model.py:42", direction="forward"))
+            >>> tracked = covan.track(step)
+            >>> loss = tracked(x)
+            >>> location = tracked.locate("model.py:5")
         """
         from covan_jax.taps import locate
 
@@ -130,8 +133,9 @@ class Tracked:
             selector, `taps` has its tensors in the order of execution.
 
         Example:
-            >>> loss, taps = step.tap("model.py:42")(weights, batch)
-            >>> hidden = taps["model.py:42"][0]
+            >>> loss, taps = covan.track(step).tap("model.py:5")(x)
+            >>> taps["model.py:5"][-1].shape
+            (64, 64)
         """
         return self._untapped().tap(*selectors, **options)
 
@@ -149,7 +153,9 @@ class Tracked:
             A function that takes this one's arguments and returns `(outputs, taps)`.
 
         Example:
-            >>> loss, taps = step.postprocess("logits", jax.nn.softmax)(weights, batch)
+            >>> loss, taps = covan.track(step).postprocess("model.py:5", jnp.max)(x)
+            >>> float(taps["model.py:5"][-1])
+            1.0
         """
         return self._untapped().postprocess(selector, function, **options)
 
@@ -221,11 +227,11 @@ def track(fn: Callable[..., Any]) -> Tracked:
 
     Example:
         >>> @covan.track
-        ... @jax.jit
-        ... def step(w, x):
+        ... def layer(w, x):
         ...     return jnp.tanh(x @ w)
-        >>> step(jnp.ones((4, 4)), jnp.ones((2, 4)))
-        >>> print(step.provenance())
+        >>> hidden = layer(jnp.ones((4, 4)), jnp.ones((2, 4)))
+        >>> layer.provenance()
+        <Provenance of layer: 2 equations, ... kernels>
     """
     if isinstance(fn, Tracked):
         return fn
@@ -260,8 +266,8 @@ def trace(
         CovanError: The function cannot be traced or compiled.
 
     Example:
-        >>> record = covan.trace(lambda x: jnp.sin(x) / 4, jnp.ones(3))
-        >>> record.save("wave.covan")
+        >>> covan.trace(jnp.sin, jnp.ones(3))
+        <Provenance of sin: 1 equations, 1 kernels>
     """
     from covan_jax.provenance import Provenance
 

@@ -58,7 +58,7 @@ def in_this_thread(target: str | None) -> AbstractContextManager[None]:
     """The part of `standing_in` that a thread started inside that block has to enter again."""
     if target is None:
         return nullcontext()
-    return internals.lowering_for(absent_devices(target, 1)[0].client)
+    return internals.lowering_for(absent_devices(target, 1)[0].client, TARGETS[target].name)
 
 
 def compiler_defaults() -> dict[str, Any]:

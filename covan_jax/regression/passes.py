@@ -85,7 +85,9 @@ class _History:
 
     def missed_by(self, other: "_History", stage: int) -> tuple[bool, bool, int]:
         name = self.stages[stage].pass_name
-        return name not in other.fired, not _TIDYING.search(name), len(self.events_of(name))
+        # Not its events: a pass that makes many instructions out of two has changed only two.
+        touched = self.touched_by(self.events_of(name))
+        return name not in other.fired, not _TIDYING.search(name), len(touched)
 
     def events_of(self, name: str) -> list[Event]:
         return [

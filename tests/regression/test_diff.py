@@ -28,6 +28,7 @@ def f(matrix):
     second = jnp.sin(matrix)
     return both(first, matrix) / 7, second @ matrix, jnp.sin(matrix) @ matrix
 """
+GPU_SIMPLIFIER = ("gpu-algebraic-simplifier", 7) if SINCE_0_12 else ("algsimp", 6)
 needs_cuda_plugin = pytest.mark.skipif(
     importlib.util.find_spec("jax_cuda12_plugin") is None, reason="needs JAX's CUDA plugin"
 )
@@ -73,7 +74,7 @@ def test_findings_have_the_lines_of_the_new_code(record, tmp_path):
         (None, "algsimp", 7 if SINCE_0_12 else 6),
         (None, "cse", 5),
         pytest.param("h100", "priority-fusion", 6, marks=needs_cuda_plugin),
-        pytest.param("h100", "algsimp", 6, marks=needs_cuda_plugin),
+        pytest.param("h100", *GPU_SIMPLIFIER, marks=needs_cuda_plugin),
         pytest.param("h100", "cse", 5, marks=needs_cuda_plugin),
     ],
 )

@@ -2,9 +2,10 @@
 
 # mypy: disable-error-code="attr-defined, no-any-return, no-untyped-call"
 
+import importlib.util
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from jax._src import sharding_impls
@@ -38,8 +39,8 @@ def move_to(lowered: Lowered, devices: list[Any]) -> None:
 
 
 @contextmanager
-def lowering_for(client: Any) -> Iterator[None]:
-    """Let this thread lower and compile for the client of absent devices."""
+def lowering_for(client: Any, device_kind: str) -> Iterator[None]:
+    """Let this thread lower and compile for the client of absent devices of that kind."""
 
     def without_memories(read: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """After compiling, some releases look for the outputs' memory, which a stand-in lacks."""
@@ -53,8 +54,18 @@ def lowering_for(client: Any) -> Iterator[None]:
     with (
         _wrapped(mlir.ModuleContext, "get_backend", lambda *_, **__: client),
         _wrapped(pxla, "get_out_shardings_from_executable", without_memories),
+        _as_local_gpu(device_kind),
     ):
         yield
+
+
+def _as_local_gpu(device_kind: str) -> AbstractContextManager[None]:
+    """Newer releases lower a Pallas kernel for the GPU that they find, and fail without one."""
+    if importlib.util.find_spec("jax._src.gpu_info") is None:
+        return nullcontext()
+    gpus = importlib.import_module("jax._src.gpu_info")
+    info = gpus._get_gpu_info_impl(gpus.gpu_version_from_device_kind(device_kind))
+    return _wrapped(gpus, "get_gpu_info", lambda _: info)
 
 
 @contextmanager
