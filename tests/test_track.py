@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.ad_checkpoint import checkpoint_name
+from jax.experimental import layout
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
@@ -181,13 +182,12 @@ def test_taps_follow_a_cleared_cache():
 
 @pytest.mark.parametrize("donated", [(), (0,)])
 def test_an_argument_layout_is_part_of_the_call(donated):
-    layout = pytest.importorskip("jax.experimental.layout")
-    if not hasattr(layout, "Format"):
-        pytest.skip("needs a JAX with `Format`")
+    with_sharding = getattr(layout, "Format", layout.Layout)  # these two were renamed
+    of_array = layout.Layout if jax.__version_info__ >= (0, 7) else layout.DeviceLocalLayout
     fn = track(jax.jit(lambda x: x + 1, donate_argnums=donated))
     for order, printed in [((0, 1), "{1,0}"), ((1, 0), "{0,1}")] * 2:
         x = jnp.ones((4, 8))
-        fn(jax.device_put(x, layout.Format(layout.Layout(order), x.sharding)))
+        fn(jax.device_put(x, with_sharding(of_array(order), x.sharding)))
         assert (
             f"entry_computation_layout={{(f32[4,8]{printed})" in fn.provenance().tables.final_text
         )

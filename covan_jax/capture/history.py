@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from . import internals
+from . import internals, log
 from .calls import Call, Signature
 
 
@@ -74,8 +74,10 @@ class History:
             self.latest.call = self.latest.call or call
             return result, report
         if call and call.traced is None and not internals.is_jit_disabled():
-            with suppress(Exception):  # the call succeeded; `provenance` will say what is wrong
+            try:
                 call.keep_trace(self.jitted, leaves)
+            except Exception as error:  # the user's call has succeeded
+                log.info("cannot keep the trace of %r, so will trace again: %r", self.jitted, error)
         if not self.latest.runs:
             self._on_first_run()
         report()

@@ -41,14 +41,15 @@ def trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 
 def without_arrays(traced: Traced, stand_ins: list[Any]) -> Traced:
     """Old releases keep the arguments in a trace. `stand_ins` take their places."""
-    if not hasattr(traced, "_args_flat"):
+    holder = next((name for name in ("_lower_callable", "_lfg") if hasattr(traced, name)), None)
+    if holder is None:
         return traced
-    traced = copy.copy(traced)
-    constants = traced._args_flat[: len(traced._args_flat) - len(stand_ins)]
-    traced._args_flat = [*constants, *stand_ins]
-    if hasattr(traced, "_lower_callable"):
-        lower = traced._lower_callable
-        traced._lower_callable = functools.partial(lower.func, traced._args_flat, **lower.keywords)
+    traced, lower = copy.copy(traced), getattr(traced, holder)
+    (arguments,) = lower.args
+    arguments = [*arguments[: len(arguments) - len(stand_ins)], *stand_ins]  # after any constants
+    setattr(traced, holder, functools.partial(lower.func, arguments, **lower.keywords))
+    if holder == "_lower_callable":
+        traced._args_flat = arguments
     return traced
 
 
