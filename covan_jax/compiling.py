@@ -3,6 +3,7 @@
 XLA's passes end well before its code generation does, and the dump is whole by then.
 """
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
@@ -82,10 +83,11 @@ def _wait_for_passes(dump: Path, executable: Future[Executable]) -> None:
 
 def _passes_ended(dump: Path) -> bool:
     """XLA writes its options at the start, and again after the last stage and its reports."""
-    states = _file_states(dump)
+    names = os.listdir(dump)
     for ending in ("after_optimizations.txt", "buffer-assignment.txt"):
-        if not any(name.endswith(ending) for name in states):
+        if not any(name.endswith(ending) for name in names):
             return False
+    states = _file_states(dump)
     newest = max(state.modified for state in states.values())
     options = [state for name, state in states.items() if name.endswith(".debug_options")]
     return any(state.size and state.modified == newest for state in options)

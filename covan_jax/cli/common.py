@@ -1,23 +1,27 @@
 """What the commands share: their inputs, their progress bar and their output."""
 
+import atexit
+import gc
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from rich.console import RenderableType
 
 from covan_jax import log, terminal
 from covan_jax.capture import TARGETS, load_program
-from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
 from covan_jax.explain.summary import summary
 from covan_jax.files import write_atomically
 from covan_jax.record import storage
 from covan_jax.record.record import Record
+
+if TYPE_CHECKING:
+    from covan_jax.engine import Progress
 
 PROGRAM_HELP = "file.py:name, a function that returns (fn, args)"
 SUBJECT_HELP = "a .covan file, a folder that XLA dumped into, or a PROGRAM (file.py:name)"
@@ -50,7 +54,7 @@ def add_source(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def progress_bar(doing: str) -> Iterator[Progress | None]:
+def progress_bar(doing: str) -> Iterator["Progress | None"]:
     """On standard error, and only where a person is watching and no log is shown."""
     if not sys.stderr.isatty() or log.is_on():
         yield None
@@ -80,6 +84,7 @@ def trace_program(program: str, target: str | None, devices: int | None) -> Reco
     # Only now: the program may set JAX up before its import.
     from covan_jax.compiling import compile_and_follow
 
+    atexit.register(gc.freeze)  # or Python searches all of JAX and the record for cycles at exit
     with progress_bar("compiling") as progress:
         followed = compile_and_follow(
             fn, args, {}, target=target, devices=devices, progress=progress
@@ -100,6 +105,8 @@ def open_subject(subject: str, options: Namespace) -> Record:
     if path.is_file() and storage.is_record(path):
         log.info("reading the record %s", path)
         return Record(storage.load(path))
+    from covan_jax.engine import follow  # for a PROGRAM, this is imported while XLA compiles
+
     log.info("reading the dump %s", path)
     with progress_bar("reading") as progress:
         return follow(path, getattr(options, "module", None), progress)
