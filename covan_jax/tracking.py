@@ -46,7 +46,7 @@ class Tracked:
             if function := this():
                 watching.register(function)
 
-        self._history = History(jitted, on_first_run=register)
+        self._history = History(jitted, on_first_call=register)
         self.__call__ = self._history.dispatcher()
         if internals.is_dispatcher(self.__call__):
             self._cache_size = internals.cache_size(self.__call__)

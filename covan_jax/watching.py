@@ -22,7 +22,7 @@ _lock = threading.Lock()  # for both
 
 
 def register(function: Watchable) -> None:
-    """Call this when a function runs for the first time. It is not kept alive."""
+    """Call this before a function's count first grows. It is not kept alive."""
     with _lock:
         _functions.add(function)
         for counts in _blocks:

@@ -93,7 +93,9 @@ def capturing(
 
             executable = compiler.enter_context(in_background(compile_lowered))
             try:
-                facts = json.dumps(describe(traced, target and "cuda") | machine, default=vars)
+                facts = json.dumps(
+                    describe(traced, targets.platform(target)) | machine, default=vars
+                )
                 log.info("described %s above its first HLO stage", traced.fun_name)
             finally:
                 if target:  # the stand-ins must outlast the compiler
@@ -120,7 +122,7 @@ def _write_facts(folder: Path, facts: str, memory: dict[str, int]) -> None:
 
 def _lower(traced: internals.Traced, target: str | None, devices: int | None) -> internals.Lowered:
     log.info("lowering %s", traced.fun_name)
-    lowered = internals.lower_afresh(traced, target and "cuda")
+    lowered = internals.lower_afresh(traced, targets.platform(target))
     needed = internals.device_count(lowered)
     if devices is not None and devices < needed:
         raise CaptureError(f"the program's mesh has {needed} devices, more than {devices}")

@@ -25,7 +25,11 @@ _RENAMED = {"pjit": "jit", "remat2": "checkpoint", "custom_vjp_call_jaxpr": "cus
 
 
 class Unfolded:
-    """The occurrences of a marked jaxpr's equations."""
+    """The occurrences of a marked jaxpr's equations.
+
+    `equations` is in program order, with an equation before those of its bodies. So a row's parent
+    and the makers of its operands have smaller indices than it has.
+    """
 
     def __init__(self, marked: Marked, lines: dict[int, int]) -> None:
         self._marked = marked

@@ -35,11 +35,11 @@ class History:
     a clearing, since that call is still the one that ran last.
     """
 
-    def __init__(self, jitted: Any, on_first_run: Callable[[], None]) -> None:
+    def __init__(self, jitted: Any, on_first_call: Callable[[], None]) -> None:
         self.jitted = jitted
         self.latest = Latest()
         self.clearings = 0
-        self._on_first_run = on_first_run
+        self._on_first_call = on_first_call
         self._calls: dict[object, Call] = {}
         self._dispatcher: weakref.ref[Any] | None = None  # it holds this history
         self._sentinel: weakref.ref[Any] | None = None
@@ -69,6 +69,8 @@ class History:
             call, leaves = self.call_of(signature), signature.leaves
         result = proceed(*args, **kwargs)
 
+        if self.latest.call is None:
+            self._on_first_call()
         report = self.latest.reporter(call)
         if internals.is_transforming():  # then the function's own executable did not run
             self.latest.call = self.latest.call or call
@@ -78,8 +80,6 @@ class History:
                 call.keep_trace(self.jitted, leaves)
             except Exception as error:  # the user's call has succeeded
                 log.info("cannot keep the trace of %r, so will trace again: %r", self.jitted, error)
-        if not self.latest.runs:
-            self._on_first_run()
         report()
         return result, report
 

@@ -45,12 +45,15 @@ def mark_of(equation: Any) -> int | None:
 
 
 class Marked:
-    """A marked copy of a jaxpr. What the original shares among call sites, the copy shares too."""
+    """A marked copy of a jaxpr. What the original shares among call sites, the copy shares too.
+
+    An equation's mark is its index in both `originals` and `copies`.
+    """
 
     def __init__(self, jaxpr: Jaxpr) -> None:
-        self.originals: list[tuple[Any, Jaxpr]] = []  # by mark: the equation, and its jaxpr
+        self.originals: list[tuple[Any, Jaxpr]] = []  # the equation, and the jaxpr that it is in
         self.copies: list[Any] = []
-        self._shared: dict[int, Jaxpr] = {}
+        self._shared: dict[int, Jaxpr] = {}  # copies, by the id of their original
         self.jaxpr = self._copy(jaxpr)
 
     def listing(self) -> tuple[str, dict[int, int]]:

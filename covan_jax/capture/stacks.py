@@ -25,6 +25,12 @@ Stack = tuple[Place, ...]  # outermost first
 
 
 class Stacks:
+    """Numbers the frames of equations' stacks. A frame is a place together with its caller's frame.
+
+    `frames` only grows, in the order of its numbers, so a caller comes before what it calls. The
+    caches go by `id`: the jaxpr, which holds the equations and their code, must outlive this.
+    """
+
     def __init__(self) -> None:
         self.frames: dict[tuple[Place, int | None], int] = {}  # (place, caller) to its number
         self._places: dict[tuple[int, int], Place] = {}
@@ -37,15 +43,15 @@ class Stacks:
             stack, whole = self._within(equation, jaxpr, top=top)
             if stack and not whole:
                 sites = self._call_sites(jaxpr, top=top)
-                found = [sites[key] for key in _clues(equation, stack) if key in sites]
-                stack = found[0] + stack if found else stack
+                known = (sites[key] for key in _site_keys(equation, stack) if key in sites)
+                stack = next(known, ()) + stack
             self._stacks[id(equation)] = stack
         for place in self._stacks[id(equation)]:
             caller = self.frames.setdefault((place, caller), len(self.frames))
         return caller
 
     def _call_sites(self, jaxpr: Jaxpr, *, top: bool) -> dict[object, Stack]:
-        """Where the loops and checkpoints in `jaxpr` are called, by clues to their equations.
+        """Where the loops and checkpoints in `jaxpr` are called, by `_site_keys` of their equations.
 
         Differentiation moves equations out of them, such as the forward pass of a checkpoint, and
         JAX gives those no stack beyond the body. Of several sites, what they share is certain.
@@ -58,7 +64,7 @@ class Stacks:
                 for _, body in bodies(container):
                     site, _ = self._within(container, jaxpr, top=top)
                     for equation in internals.opened(body).eqns:
-                        for key in _clues(equation, self._within(equation, body, top=False)[0]):
+                        for key in _site_keys(equation, self._within(equation, body, top=False)[0]):
                             sites[key].add(site)
             self._sites[id(jaxpr)] = {key: _shared(stacks) for key, stacks in sites.items()}
         return self._sites[id(jaxpr)]
@@ -70,8 +76,8 @@ class Stacks:
         """
         file, _, first_line = internals.definition(jaxpr).rpartition(":")
         places: list[Place] = []
-        cuts: list[int] = []
-        entered = False
+        cuts: list[int] = []  # how many places lie inside each tracing, innermost first
+        entered = False  # whether the walk outwards has met the function of `jaxpr`
         for code, offset in internals.stack(equation):
             if not _is_machinery(code.co_filename):
                 places.append(self._place(code, offset))
@@ -98,6 +104,8 @@ def _shared(stacks: set[Stack]) -> Stack:
     return tuple(places[0] for places in alike)
 
 
-def _clues(equation: Any, stack: Stack) -> list[object]:
+def _site_keys(equation: Any, stack: Stack) -> list[object]:
     """What equations from one body share, best first: a traceback, or the body's function."""
-    return [id(equation.source_info.traceback), (stack[0].file, stack[0].function)] if stack else []
+    if not stack:
+        return []
+    return [id(equation.source_info.traceback), (stack[0].file, stack[0].function)]

@@ -61,6 +61,11 @@ def in_this_thread(target: str | None) -> AbstractContextManager[None]:
     return internals.lowering_for(absent_devices(target, 1)[0].client, TARGETS[target].name)
 
 
+def platform(target: str | None) -> str | None:
+    """What to lower for. None leaves it to JAX."""
+    return "cuda" if target else None
+
+
 def compiler_defaults() -> dict[str, Any]:
     """Old releases refuse to compile what they cannot autotune, unless told not to try."""
     return {"xla_gpu_autotune_level": 0} if jax.__version_info__ < (0, 10) else {}

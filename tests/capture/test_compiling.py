@@ -60,6 +60,14 @@ def test_an_early_answer_is_that_of_the_finished_folder(late_compiler, tmp_path)
     np.testing.assert_array_equal(compiled(X), jax.jit(step)(X))
 
 
+def test_a_trace_that_was_lowered_before_is_marked_all_the_same():
+    traced = jax.jit(step).trace(X)
+    traced.lower()
+    tables = compiling.follow_traced(traced).record.tables
+    (sine,) = (it for it in tables.instructions if it.opcode == "sine")
+    assert [tables.equations[number].primitive for number in sine.equations] == ["sin"]
+
+
 def test_the_passes_have_ended_only_once_their_reports_are_written(tmp_path):
     def write(name, second):
         (file := tmp_path / f"module_0000.jit_step.{name}").write_text("text")

@@ -29,12 +29,14 @@ def lower(traced: Traced, jaxpr: Jaxpr, platform: str | None) -> Lowered:
     if hasattr(traced, "lojax"):
         low = copy.copy(traced.lojax)
         low._params = dict(low._params, jaxpr=jaxpr)
+        if hasattr(low, "_finalized"):
+            low._finalized = None  # it holds the jaxpr of an earlier lowering
         traced._lojax = low
     elif hasattr(traced, "_params"):
         traced._params = dict(traced._params, jaxpr=jaxpr)
     else:
         traced._lower_callable = functools.partial(traced._lower_callable, jaxpr=jaxpr)
-    return traced.lower(lowering_platforms=platform and (platform,))
+    return traced.lower(lowering_platforms=(platform,) if platform else None)
 
 
 def lower_afresh(traced: Traced, platform: str | None) -> Lowered:
