@@ -51,7 +51,7 @@ class Stacks:
         return caller
 
     def _call_sites(self, jaxpr: Jaxpr, *, top: bool) -> dict[object, Stack]:
-        """Where the loops and checkpoints in `jaxpr` are called, by `_site_keys` of their equations.
+        """Where the loops and checkpoints in `jaxpr` are called, by their equations' `_site_keys`.
 
         Differentiation moves equations out of them, such as the forward pass of a checkpoint, and
         JAX gives those no stack beyond the body. Of several sites, what they share is certain.

@@ -211,7 +211,9 @@ def test_a_damaged_trace_gives_a_table_or_a_clear_error(profiled, tmp_path):
     content = next(profiled(programs.under_scan)[2].rglob("*.xplane.pb")).read_bytes()
     start = content.index(b"\n\x05jit_f")
     rng, refused = random.Random(0), 0
-    for _ in range(60):
+    for trial in range(600):
+        if trial >= 60 and refused:  # most bytes are harmless, and no two traces are the same
+            break
         damaged = bytearray(content)
         damaged[rng.randrange(start, len(content))] = rng.randrange(256)
         (tmp_path / "a.xplane.pb").write_bytes(damaged)
