@@ -1,6 +1,5 @@
 """What the commands share: their inputs, their progress bar and their output."""
 
-import atexit
 import gc
 import sys
 from argparse import ArgumentParser, Namespace
@@ -17,6 +16,7 @@ from covan_jax.capture import TARGETS, load_program
 from covan_jax.errors import CovanError
 from covan_jax.explain.summary import summary
 from covan_jax.files import write_atomically
+from covan_jax.garbage import no_garbage_collection
 from covan_jax.record import storage
 from covan_jax.record.record import Record
 
@@ -84,11 +84,11 @@ def trace_program(program: str, target: str | None, devices: int | None) -> Reco
     # Only now: the program may set JAX up before its import.
     from covan_jax.compiling import compile_and_follow
 
-    atexit.register(gc.freeze)  # or Python searches all of JAX and the record for cycles at exit
-    with progress_bar("compiling") as progress:
+    with progress_bar("compiling") as progress, no_garbage_collection():
         followed = compile_and_follow(
             fn, args, {}, target=target, devices=devices, progress=progress
         )
+        gc.freeze()  # or Python searches all of JAX and the record for cycles, now and at exit
     return followed.record
 
 
