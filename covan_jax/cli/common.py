@@ -1,24 +1,27 @@
 """What the commands share: their inputs, their progress bar and their output."""
 
+import gc
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 from rich.console import RenderableType
 
 from covan_jax import log, terminal
 from covan_jax.capture import TARGETS, load_program
-from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
 from covan_jax.explain.summary import summary
 from covan_jax.files import write_atomically
+from covan_jax.garbage import no_garbage_collection
 from covan_jax.record import storage
 from covan_jax.record.record import Record
+
+if TYPE_CHECKING:
+    from covan_jax.engine import Progress
 
 PROGRAM_HELP = "file.py:name, a function that returns (fn, args)"
 SUBJECT_HELP = "a .covan file, a folder that XLA dumped into, or a PROGRAM (file.py:name)"
@@ -51,7 +54,7 @@ def add_source(parser: ArgumentParser) -> None:
 
 
 @contextmanager
-def progress_bar(doing: str) -> Iterator[Progress | None]:
+def progress_bar(doing: str) -> Iterator["Progress | None"]:
     """On standard error, and only where a person is watching and no log is shown."""
     if not sys.stderr.isatty() or log.is_on():
         yield None
@@ -78,11 +81,15 @@ def is_program(subject: str) -> bool:
 
 def trace_program(program: str, target: str | None, devices: int | None) -> Record:
     fn, args = load_program(program, target=target, devices=devices)
-    from covan_jax.capture import capture  # only now: the program may set JAX up before its import
+    # Only now: the program may set JAX up before its import.
+    from covan_jax.compiling import compile_and_follow
 
-    with TemporaryDirectory(prefix="covan-") as folder, progress_bar("compiling") as progress:
-        capture(fn, args, {}, Path(folder), target=target, devices=devices)
-        return follow(folder, progress=progress)
+    with progress_bar("compiling") as progress, no_garbage_collection():
+        followed = compile_and_follow(
+            fn, args, {}, target=target, devices=devices, progress=progress
+        )
+        gc.freeze()  # or Python searches all of JAX and the record for cycles, now and at exit
+    return followed.record
 
 
 def open_subject(subject: str, options: Namespace) -> Record:
@@ -98,6 +105,8 @@ def open_subject(subject: str, options: Namespace) -> Record:
     if path.is_file() and storage.is_record(path):
         log.info("reading the record %s", path)
         return Record(storage.load(path))
+    from covan_jax.engine import follow  # for a PROGRAM, this is imported while XLA compiles
+
     log.info("reading the dump %s", path)
     with progress_bar("reading") as progress:
         return follow(path, getattr(options, "module", None), progress)

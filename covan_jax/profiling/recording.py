@@ -13,12 +13,13 @@ from rich.console import RenderableType
 from covan_jax import log
 from covan_jax.capture.errors import explained
 from covan_jax.display import Displayed
-from covan_jax.engine import Progress, follow
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.profiling.timing.measure import read_profile
 from covan_jax.profiling.timing.result import Profile
 from covan_jax.record.record import Record
 from covan_jax.terminal import duration
+from covan_jax.watching import watch
 
 MAX_STEPS = 10_000
 _ENOUGH_SECONDS, _MOST_STEPS = 0.5, 10
@@ -68,8 +69,6 @@ def profile(log_folder: str | os.PathLike[str] | None = None) -> Iterator[Record
         >>> result.steps
         {'jit_step': 1}
     """
-    from covan_jax.tracking import watch
-
     recording = Recording()
     with _folder(log_folder) as folder:
         with watch() as ran, _tracing(folder) as written:
@@ -86,13 +85,12 @@ def profile_call(
     progress: Progress | None = None,
 ) -> tuple[Profile, Record]:
     """Compile `fn(*args)`, warm it up and profile some calls of that very executable."""
-    from covan_jax.capture import capture
+    from covan_jax.compiling import compile_and_follow
 
     if steps is not None and not 1 <= steps <= MAX_STEPS:
         raise CovanError(f"the number of steps must be from 1 to {MAX_STEPS:,}, not {steps}")
-    with TemporaryDirectory(prefix="covan-") as dump:
-        run = _runner(capture(fn, args, {}, dump), fn, args)
-        record = follow(dump, progress=progress)
+    record, compiled = compile_and_follow(fn, args, {}, progress=progress)
+    run = _runner(compiled, fn, args)
     run()
     untraced = run()
     steps = steps or max(1, min(_MOST_STEPS, int(_ENOUGH_SECONDS / untraced)))

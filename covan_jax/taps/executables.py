@@ -13,8 +13,9 @@ import jaxlib.version
 import numpy as np
 
 import hlo
-from covan_jax.capture import CaptureError, capture, internals
-from covan_jax.engine import Progress, follow
+from covan_jax.capture import internals
+from covan_jax.compiling import compile_and_follow
+from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.taps.holders import Holders
 from covan_jax.taps.probes import Outline, Probe, with_probes
@@ -43,13 +44,11 @@ class Compilation:
         progress: Progress | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` are those of `capture`."""
+        """`settings` are those of `follow_traced`."""
         jitted, self.options = internals.jitted(fn), settings.get("compiler_options")
-        try:
-            self.compiled = capture(jitted, args, kwargs, folder, **settings)
-        except CaptureError as error:
-            raise CovanError(str(error)) from error.__cause__
-        self.record = follow(folder, progress=progress)
+        self.record, self.compiled = compile_and_follow(
+            jitted, args, kwargs, folder=folder, progress=progress, **settings
+        )
         self.holders = Holders(self.record)
         self.traced = jitted.trace(*args, **kwargs)
         self.jaxpr = internals.traced_jaxpr(self.traced)

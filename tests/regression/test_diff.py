@@ -9,6 +9,7 @@ import pytest
 import covan_jax as covan
 from covan_jax.cli import main
 from tests.regression.programs import MATRIX, last_stage, lines, of_kind, traced, written
+from tests.versions import SINCE_0_12
 
 MODEL = """
 def f(x):
@@ -27,6 +28,7 @@ def f(matrix):
     second = jnp.sin(matrix)
     return both(first, matrix) / 7, second @ matrix, jnp.sin(matrix) @ matrix
 """
+GPU_SIMPLIFIER = ("gpu-algebraic-simplifier", 7) if SINCE_0_12 else ("algsimp", 6)
 needs_cuda_plugin = pytest.mark.skipif(
     importlib.util.find_spec("jax_cuda12_plugin") is None, reason="needs JAX's CUDA plugin"
 )
@@ -69,10 +71,10 @@ def test_findings_have_the_lines_of_the_new_code(record, tmp_path):
     ("target", "name", "line"),
     [
         (None, "fusion", 6),
-        (None, "algsimp", 6),
+        (None, "algsimp", 7 if SINCE_0_12 else 6),
         (None, "cse", 5),
         pytest.param("h100", "priority-fusion", 6, marks=needs_cuda_plugin),
-        pytest.param("h100", "algsimp", 6, marks=needs_cuda_plugin),
+        pytest.param("h100", *GPU_SIMPLIFIER, marks=needs_cuda_plugin),
         pytest.param("h100", "cse", 5, marks=needs_cuda_plugin),
     ],
 )
@@ -88,7 +90,8 @@ def test_a_disabled_pass_is_named_with_its_lines(model, target, name, line):
 def test_lost_fusion_is_a_regression_one_way_only(record, unfused):
     result = covan.diff(record, unfused)
     assert (result.verdict, result.findings[0].severity) == ("regressed", "regression")
-    assert any("no longer fused with line 7" in it.message for it in of_kind(result, "fusion"))
+    partners = "its own multiply, line 7" if SINCE_0_12 else "line 7"
+    assert any(f"no longer fused with {partners}" in it.message for it in of_kind(result, "fusion"))
     assert 6 in lines(of_kind(result, "materialised"))
     assert covan.diff(unfused, record).verdict == "changed"
 
