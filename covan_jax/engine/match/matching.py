@@ -26,8 +26,8 @@ PARTITIONED = unknown("a shard is not compared with its whole")
 ELIDED = unknown("the dump leaves out the elements of a large constant")
 
 
-def relate(change: Change, quotient: Quotient, checker: Checker) -> Relation:
-    relation = Relation(change, partitions(change))
+def relate(change: Change, quotient: Quotient, checker: Checker, refuted: bool = False) -> Relation:
+    relation = Relation(change, partitions(change), refuted)
     _Matcher(relation, quotient, checker).run()
     return relation
 

@@ -4,13 +4,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from covan_jax.engine.check.regions import Outcome
+from covan_jax.engine.check.regions import Outcome, unknown
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Class, Loop, by_number
 from covan_jax.modes import Modes, compose, extent, inverse, plain
 
 Ref = tuple[Class, Modes | None]
 """A class of the other stage, and the map into its array. None is the identity."""
+
+OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
 
 
 @dataclass(eq=False)
@@ -22,6 +24,7 @@ class Relation:
 
     change: Change
     partitioned: bool  # the step gives each device its own part of the program
+    refuted: bool = False  # an earlier attempt at this step met a value that changed
     sources: dict[Class, Ref] = field(default_factory=dict)  # by fresh class
     images: dict[Class, Ref] = field(default_factory=dict)  # by gone class
     # New classes that no signature matched, and what the check of their rewrite gave.
@@ -110,8 +113,15 @@ class Relation:
 
     @cached_property
     def tainted(self) -> dict[Class, Outcome]:
-        """The new classes that depend on a rewrite which changed a value, with its outcome."""
-        pending = [item for item in self.outcomes.items() if item[1].different][::-1]
+        """The new classes that depend on a rewrite which changed a value, with its outcome.
+
+        In a refuted step that may be any rewrite which the budget left untried.
+        """
+        pending = [
+            (cls, outcome)
+            for cls, outcome in reversed(self.outcomes.items())
+            if outcome.different or (self.refuted and outcome.cause.endswith(OVER_BUDGET.cause))
+        ]
         tainted: dict[Class, Outcome] = {}
         while pending:
             cls, outcome = pending.pop()

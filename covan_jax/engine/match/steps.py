@@ -18,12 +18,13 @@ def step(graph: Graph, module: Module, checker: Checker, reuse: bool = True) -> 
     taken again with every node new.
     """
     change = graph.advance(module, reuse)
-    if change.complete or not partitions(change):
-        relation = relate(change, graph.quotient, checker)
-        if change.complete or not any(outcome.different for outcome in relation.doubts()):
-            return relation
+    if not change.complete and partitions(change):
+        change = graph.redo(change)
+    relation = relate(change, graph.quotient, checker)
+    if change.complete or not any(outcome.different for outcome in relation.doubts()):
+        return relation
     log.info("a value changed, so the whole stage is related")
-    return relate(graph.redo(change), graph.quotient, checker)
+    return relate(graph.redo(change), graph.quotient, checker, refuted=True)
 
 
 def superseded(relation: Relation) -> list[Class]:
