@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 
 def is_on() -> bool:
-    """Whether `-v`, or absl's `set_verbosity`, has asked for the log."""
+    """Whether absl's logger takes such messages, as `-v` and `set_verbosity` make it."""
     absl = sys.modules.get("absl.logging")
     return absl is not None and bool(
         absl.get_absl_logger().isEnabledFor(absl.converter.STANDARD_INFO)

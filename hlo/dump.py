@@ -97,8 +97,8 @@ def read_text(path: Path) -> str:
         if _size(path) > MAX_FILE_BYTES:
             raise DumpError(f"{path} is past the limit of {MAX_FILE_BYTES:,} bytes for one file")
         opener = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            return file.read()
+        with opener(path, "rt", encoding="utf-8") as file:  # utf-8-sig takes twice as long
+            return file.read().removeprefix("\ufeff")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise DumpError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
 

@@ -11,6 +11,7 @@ from covan_jax.regression.sides import Pair, Side
 from covan_jax.terminal import listed
 from hlo import opcodes
 
+_TYPES = re.compile(r" \w+\[[\d,]*\]")
 _JAXPR_NAMES = re.compile(r"name=\S+|\blet \w+ =|jaxpr=\w+|#.*|\s+")
 _STABLEHLO_NAMES = re.compile(r'@[\w.<>"]+|jax\.(?:result|arg)_info = "[^"]*"')
 
@@ -64,8 +65,9 @@ def compare_programs(pair: Pair) -> Iterator[Finding]:
             parts.append(f"now has {listed(list(now - was))}")
         if was - now:
             parts.append(f"no longer has {listed(list(was - now))}")
-        if retyped[place]:
-            parts.append(listed(list(dict.fromkeys(retyped[place].values())), 2))
+        said = "".join(parts)
+        if forms := [form for form in retyped[place].values() if _TYPES.sub("", form) not in said]:
+            parts.append(listed(list(dict.fromkeys(forms)), 2))
         yield Finding(
             "program",
             "change",

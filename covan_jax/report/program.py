@@ -19,7 +19,7 @@ _EQUATION = (
 )
 _INSTRUCTION = (
     "id opcode role kernel parent operands line equations caused_by "
-    "created_by evidence history added executions"
+    "created_by evidence reason history added executions"
 )
 
 
@@ -46,6 +46,7 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
         "frames": _columns(tables.frames, _FRAME),
         "equations": equations,
         "instructions": instructions,
+        "reasons": list(map(str, tables.reasons)),
         "kernels": record.kernels,
         "collectives": tables.collectives,
         "stages": _columns(tables.stages, "pass_name pipeline changed"),

@@ -123,7 +123,7 @@ class Bound:
                 pending += module[name].called
 
     @cached_property
-    def _called(self) -> list["Program"]:
+    def called(self) -> list["Program"]:
         known = self.computations
         return [Program(known[name], known, self._step) for name in self.instruction.called]
 
@@ -137,7 +137,7 @@ class Bound:
                     instruction.opcode,
                     instruction.shape,
                     self.operand_shapes,
-                    self._called,
+                    self.called,
                 )
             )
         except _MISFITS as error:
@@ -204,7 +204,7 @@ class Bound:
         """The result of an instruction on scalars, for arrays in their place."""
         opcode = self.instruction.opcode
         if opcode in opcodes.CALLS:
-            return self._called[0].lifted(operands)
+            return self.called[0].lifted(operands)
         if opcode not in _RESHAPES:
             return self._watched(operands, None)
         source, target = self.operand_shapes[0].dtype, self.instruction.shape.dtype
@@ -217,7 +217,7 @@ class Bound:
         if any(leaf.dims for leaf in instruction.shape.leaves()):
             return False
         if instruction.opcode in opcodes.CALLS:
-            return self._called[0].liftable
+            return self.called[0].liftable
         if instruction.opcode in _RESHAPES:
             return bit_width(instruction.shape.dtype) == bit_width(self.operand_shapes[0].dtype)
         return instruction.opcode in _ANY_SHAPE

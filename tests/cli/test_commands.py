@@ -42,7 +42,7 @@ def test_trace_save_and_ask(tmp_path, capsys):
     answer = json.loads((tmp_path / "all.json").read_text())
     assert {*answer["instructions"][0]} == {
         "id", "opcode", "kernel", "origins", "same_value",
-        "equations", "caused_by", "created_by", "evidence",
+        "equations", "caused_by", "created_by", "evidence", "reason",
     }  # fmt: skip
     merged = next(row for row in answer["equations"] if row["fate"] == "merged")
     assert (merged["file"], merged["primitive"], merged["pass"]) == (

@@ -68,6 +68,22 @@ def test_a_changed_loop_is_not_passed(tmp_path, after):
     assert (result["evidence"], result["same_value"]) == ("inferred", [])
 
 
+@pytest.mark.parametrize("trips", [5, 999, 1_000_000])
+def test_one_more_iteration_is_noticed_wherever_the_counter_starts(tmp_path, trips):
+    before, after = (
+        _program(_loop(_WORK, trips=n)).replace("constant(0)", "constant(-3)")
+        for n in (trips, trips + 1)
+    )
+    result = _related(tmp_path, before, after)["r"]
+    assert (result["evidence"], result["same_value"]) == ("inferred", [])
+
+
+def test_loops_that_count_differently_to_one_length_are_one(tmp_path):
+    before = _program(_loop(_WORK, trips=22)).replace("constant(0)", "constant(7)")
+    found = _related(tmp_path, before.replace("constant(1)", "constant(3)"), _program(_loop(_WORK)))
+    assert (found["l"]["evidence"], found["r"]["same_value"]) == ("checked", ["r"])
+
+
 def test_a_loop_that_runs_once_is_its_body(tmp_path):
     after = "p = [4] multiply(x, y); q = [4] subtract(x, x); r = [4] subtract(p, q)"
     found = _related(tmp_path, _program(_loop(_WORK, trips=1)), after)

@@ -33,7 +33,7 @@ def test_after_every_pass_it_equals_the_rebuilt_graph(tmp_path, name):
 
 def _chain(first, length=300):
     steps = "".join(f"v{n + 1} = [4] sine(v{n});" for n in range(length))
-    return module("x[4]", f"{first} v0 = [4] cosine(a); {steps}")
+    return module("x[4]", f"{first} v0 = [4] cosine(a); {steps} ROOT r = [4] tanh(v{length})")
 
 
 def test_a_pass_costs_what_it_changed():
@@ -43,7 +43,8 @@ def test_a_pass_costs_what_it_changed():
     kept = last.cls
     doubled = "c = [] constant(2); b = [4] broadcast(c), dimensions={}; a = [4] multiply(x, b);"
     change = advance(graph, parser, _chain(doubled))
-    assert [len(nodes) for nodes in (change.born, change.died, change.rewired)] == [3, 1, 1]
+    names = [{n.instruction.name for n in nodes} for nodes in (change.born, change.died)]
+    assert names == [{"a", "b", "c"}, {"a"}] and len(change.rewired) == 1
     assert graph.outline.outputs == [last] and last.cls is kept
 
 

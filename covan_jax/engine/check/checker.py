@@ -13,6 +13,7 @@ from covan_jax.engine.check.evaluation import MAX_COST, Evaluation, Plan, plan, 
 from covan_jax.engine.check.inputs import Trial, bits, trials
 from covan_jax.engine.check.reductions import same_reduction
 from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome, Region, Verdict, unknown
+from covan_jax.engine.check.sorts import same_sort
 from covan_jax.modes import Modes, Positions, plain
 from hlo import semantics
 
@@ -79,7 +80,7 @@ class Checker:
 
     def _compare(self, region: Region, size: int) -> Outcome:
         samples, chosen = _affordable(region, size)
-        if chosen.cost > _USUAL_COST and same_reduction(region):
+        if chosen.cost > _USUAL_COST and (same_reduction(region) or same_sort(region)):
             return EQUAL
         if chosen.cost > MAX_COST:
             return _TOO_COSTLY

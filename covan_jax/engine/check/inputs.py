@@ -15,6 +15,7 @@ from hlo import semantics
 Array = NDArray[Any]
 
 _MAX_CONSTANT_SCALES = 6
+_MAX_TIES = 16
 _ELEMENTS_PER_CHECK = 48  # a scalar is tried at least this often
 
 
@@ -62,7 +63,10 @@ def trials(terms: Sequence[Term], size: int) -> list[Trial]:
     # One scalar can decide the whole result, as a predicate or an index does.
     deciding = any(t.action is None and t.size < 8 and t.dtype[0] in "psu" for t in terms)
     count = max(len(kinds), _ELEMENTS_PER_CHECK // (min(size, 3) if deciding else size))
-    return [kinds[n % len(kinds)]._replace(seed=n) for n in range(count)]
+    chosen = [kinds[n % len(kinds)] for n in range(count)]
+    if deciding and "compare" in opcodes:  # too few elements to leave each tie to chance
+        chosen += [Trial(0, 1.0, True, ties=(tie,)) for tie in ties[-_MAX_TIES:]]
+    return [trial._replace(seed=n) for n, trial in enumerate(chosen)]
 
 
 def _scalars(term: Term) -> list[float]:

@@ -56,6 +56,8 @@ class Graph:
         """The same step with nothing supposed."""
         for node, operands in change.rewired.items():
             node.operands = operands
+        for node in change.born:
+            node.live = False
         old_nodes = reachable(change.old.roots())
         for node in old_nodes:
             node.live, node.users = True, []

@@ -147,6 +147,7 @@ class Loop:
     condition: Node
     exits: list[Node] = field(default_factory=list)
     trip_count: int | None = None
+    declared: bool = False  # the trip count is XLA's claim, and was not counted
 
     @property
     def parent(self) -> Context | None:

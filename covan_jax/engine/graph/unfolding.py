@@ -303,7 +303,7 @@ class Unfolding:
             action = self.actions.structural(kind, carry.shape)
             loop.exits.append(self._node(action, (source,), carry.shape, line, context))
         if loop.trip_count is None:
-            loop.trip_count = loops.declared_trips(line)
+            loop.trip_count, loop.declared = loops.declared_trips(line), True
         self.loops[test] = loop
         return shaped_like(line.shape, iter(loop.exits))
 

@@ -67,7 +67,7 @@ class Follower:
         relation = step(self.graph, module, self.checker, reuse=not skips_passes)
         change, pairing = relation.change, pair_nodes(relation, skips_passes)
         log.info(
-            "%s: %d tensors made, %d removed, %d rewrites, %d not confirmed",
+            "%s: %d tensors made, %d removed, %d rewritten, %d not confirmed",
             self.log.passes[stage],
             len(change.born),
             len(change.died),

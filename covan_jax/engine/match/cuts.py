@@ -5,7 +5,7 @@ near the top can only miss an equality.
 """
 
 import re
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from covan_jax.engine.check.regions import Region, Term
@@ -30,6 +30,7 @@ class Cut:
     expanded: list[Class]
     obstacle: str  # why an input stands for what the other side lacks; "" if none does
     truncated: bool  # a higher limit would take in more
+    other_literals: bool  # the sides do the same to the same inputs, but with other literals
 
 
 def cut(definitions: Definitions, old: Class, new: Class, limit: int, depth: int = 0) -> Cut:
@@ -57,8 +58,9 @@ class _Cutter:
             if not [cls for cls in wanted if self._expand(cls)]:
                 break
         region = self._region(roots, olds, news)
+        alone = old_inputs == new_inputs and _other_literals(olds, news, bool(old_inputs))
         expanded = list(self.expanded)
-        return Cut(region, old_inputs, new_inputs, expanded, self.obstacle, self.truncated)
+        return Cut(region, old_inputs, new_inputs, expanded, self.obstacle, self.truncated, alone)
 
     def _side(self, root: Class) -> set[Class]:
         """What a root reaches, expanding whatever has no counterpart, nearest first."""
@@ -142,6 +144,14 @@ class _Cutter:
             rounding = max(steps * semantics.epsilon(dtype), 0.5 * converted)
         operands = tuple([(numbers[operand], path) for operand, path in reads])
         return Term(definition.action, operands, definition.view.modes, cls.size, dtype, rounding)
+
+
+def _other_literals(olds: set[Class], news: set[Class], has_inputs: bool) -> bool:
+    if not has_inputs:
+        return True
+    sides = olds - news, news - olds
+    old, new = (Counter(cls.action.name for cls in side if not cls.literal) for side in sides)
+    return bool(old) and old == new and any(cls.literal for cls in olds ^ news)
 
 
 def _is_approximation(constant: Class) -> bool:

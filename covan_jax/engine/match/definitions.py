@@ -96,7 +96,7 @@ class Definitions:
             return "a loop of unknown length was not matched with one of the other stage"
         if loop.trip_count * len(computations[line.called[1]].instructions) > _MAX_LOOP_STEPS:
             return f"a loop of {loop.trip_count:,} iterations is too long to run"
-        result = loop.exits.index(exit.node) if line.shape.is_tuple else None
+        result = loop.carries.index(exit.node.operands[0]) if line.shape.is_tuple else None
         action = self._actions.of(line, (line.shape,), computations, result)
         operands, views = zip(*[self._given(exit, start) for start in loop.starts])
         return Definition(action, operands, views, exit.view)

@@ -49,6 +49,8 @@ class LoopPairing:
         best: _Match | None = None
         for old in sorted(ranks, key=ranks.__getitem__, reverse=True)[:_MOST_CANDIDATES]:
             match = self._match(old, loop, news)
+            if match is None:
+                continue
             if best is None or match.worth > best.worth:
                 best = match
             if match.exact:
@@ -80,9 +82,6 @@ class LoopPairing:
 
     def _rank(self, old: Loop, new: Loop, news: list[Class]) -> tuple[int, ...] | None:
         """Whether it carries such tensors, in the same place, and is given the same ones."""
-        counts = old.trip_count, new.trip_count
-        if None not in counts and counts[0] != counts[1]:
-            return None
         types = Counter(map(self._type, news))
         shared = (types & Counter(map(self._type, self._old_carries[old]))).total()
         if 2 * shared <= len(news):
@@ -91,7 +90,7 @@ class LoopPairing:
         was_live = self.relation.change.was_live
         starts = {self.relation.representative(n.cls)[0] for n in old.starts if was_live(n)}
         given = len(starts & self._given(new))
-        return old not in self._taken, same_parent, given, shared
+        return not _other_length(old, new), old not in self._taken, same_parent, given, shared
 
     def _given(self, loop: Loop) -> set[Class]:
         given: set[Class] = set()
@@ -107,7 +106,7 @@ class LoopPairing:
             return self.relation.representative(cls)[0]
         return self.relation.guesses.get(cls, None if cls in self.relation.fresh else cls)
 
-    def _match(self, loop: Loop, new_loop: Loop, news: list[Class]) -> _Match:
+    def _match(self, loop: Loop, new_loop: Loop, news: list[Class]) -> _Match | None:
         olds, conditions = self._old_carries[loop], (loop.condition.cls, new_loop.condition.cls)
         system, states = system_from(
             [*olds, *news, *conditions], partial(self._describe, olds[0].loop)
@@ -117,6 +116,8 @@ class LoopPairing:
         pairs = {n: by_block[blocks[states[n]]] for n in news if blocks[states[n]] in by_block}
         if len(pairs) == len(news) and len({blocks[states[cls]] for cls in conditions}) == 1:
             return _Match(loop, pairs, sys.maxsize, exact=True)
+        if _other_length(loop, new_loop):  # it is that loop only if nothing else has changed
+            return _Match(loop, pairs, 0, exact=False) if len(pairs) == len(news) else None
         partitions, taken = coalgebra.approximants(system, _STEPS), set(pairs.values())
 
         def steps_alike(old: Class, new: Class) -> int:
@@ -144,6 +145,10 @@ class LoopPairing:
         if cls.action.kind is Kind.CARRY:  # through the condition, one rewrite would part them all
             return State(self._type(cls), list(enumerate(cls.operands[:2])))
         return state_of(cls)
+
+
+def _other_length(old: Loop, new: Loop) -> bool:
+    return None not in (old.trip_count, new.trip_count) and old.trip_count != new.trip_count
 
 
 def _count_differently(old: Class, new: Class) -> bool:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from covan_jax.engine.check.checker import Checker
-from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
+from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome, unknown
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.classes import Quotient
@@ -255,12 +255,24 @@ class _Matcher:
     def _close_loops(self) -> None:
         """The starts, updates and conditions of paired carries must be equal."""
         for loop, old_loop in self.relation.loops.items():
-            condition = self._anchor(Tensor.of(old_loop.condition), Tensor.of(loop.condition))
+            condition = self._conditions(old_loop, loop)
             for carry in (node.cls for node in loop.cycle() if node.live):
                 self._doubt(carry, "condition", condition)
             for new, old in self.carries[loop].items():
                 for part, *pair in zip(("start", "update"), operands_of(old), operands_of(new)):
                     self._doubt(new, part, self._anchor(*pair))
+
+    def _conditions(self, old: Loop, new: Loop) -> Outcome:
+        """Counted loops need no check: each condition holds for just so many iterations."""
+        was, now = Tensor.of(old.condition), Tensor.of(new.condition)
+        counted = not (old.declared or new.declared)
+        if counted and old.trip_count == new.trip_count and not self.relation.source(now.cls):
+            self.relation.link(was.cls, was.view.modes, now.cls, now.view.modes)
+            self.relation.outcomes[now.cls] = EQUAL
+        outcome = self._anchor(was, now)
+        if counted and outcome.equal and old.trip_count != new.trip_count:
+            return DIFFERENT._replace(cause="it runs another number of times")
+        return outcome
 
     def _doubt(self, carry: Class, part: str, outcome: Outcome) -> None:
         if not outcome.equal and not self.relation.outcomes.get(carry, EQUAL).different:

@@ -15,7 +15,7 @@ from covan_jax.engine.graph.views import View
 from covan_jax.engine.match.cuts import Cut, cut
 from covan_jax.engine.match.definitions import Definitions
 from covan_jax.engine.match.proposals import FAR, NEARBY, type_of
-from covan_jax.engine.match.relation import OVER_BUDGET, Relation
+from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, inverse, plain
 
 _MAX_DESCENT = 50
@@ -31,6 +31,7 @@ _NO_OP = (*_SMALL, *_QUICK, (NEARBY, 1))  # which may rest on a range, as in `ab
 _THOROUGH = (*_SMALL, *_QUICK, (FAR, 0), (FAR, 1), (FAR, 3), (FAR, 8), (FAR, 40))
 
 _NO_PROPOSAL = unknown("no old tensor has its size and its inputs")
+_OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
 
 
 class Tensor(NamedTuple):
@@ -146,8 +147,9 @@ class Prover:
                     self._find_survivors(found)
                     return checked
                 if checked.different and not found.obstacle:
-                    if not (found.truncated or found.old_inputs or found.new_inputs):
-                        return checked  # there is nothing more to look into
+                    # A deeper cut could only hide it: few inputs tell `i + 3 < 99` from `< 100`.
+                    if found.other_literals:
+                        return checked
                     outcome = checked
                     continue
                 outcome = (
@@ -158,7 +160,7 @@ class Prover:
         except Exception as error:
             log.info("a check failed: %s", traceback.format_exc())
             return unknown(f"covan's check failed with {type(error).__name__}")
-        return OVER_BUDGET if over_budget else outcome
+        return _OVER_BUDGET if over_budget else outcome
 
     def _is_invariant(self, carry: Class) -> bool:
         """By induction it is, if its update is the carry itself or the carry's start."""

@@ -4,15 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from covan_jax.engine.check.regions import Outcome, unknown
+from covan_jax.engine.check.regions import Outcome
+from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Class, Loop, by_number
 from covan_jax.modes import Modes, compose, extent, inverse, plain
 
 Ref = tuple[Class, Modes | None]
 """A class of the other stage, and the map into its array. None is the identity."""
-
-OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
 
 
 @dataclass(eq=False)
@@ -115,12 +114,14 @@ class Relation:
     def tainted(self) -> dict[Class, Outcome]:
         """The new classes that depend on a rewrite which changed a value, with its outcome.
 
-        In a refuted step that may be any rewrite which the budget left untried.
+        If a step was refuted and no check now says where, it may be any that is not confirmed.
         """
+        suspect = self.refuted and not any(outcome.different for outcome in self.doubts())
         pending = [
             (cls, outcome)
             for cls, outcome in reversed(self.outcomes.items())
-            if outcome.different or (self.refuted and outcome.cause.endswith(OVER_BUDGET.cause))
+            if outcome.different
+            or (suspect and not outcome.equal and cls.action.kind is not Kind.ELIDED)
         ]
         tainted: dict[Class, Outcome] = {}
         while pending:

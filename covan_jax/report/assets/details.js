@@ -36,7 +36,7 @@ function instructionFacts({ program, instruction: it, instructions }) {
   const collective = instructions.find(
     (inner) => inner.collective && inner.kernel === it.kernel,
   )?.collective;
-  const reason = program.basis === "metadata" ? "from XLA's metadata" : EVIDENCE[it.evidence];
+  const meaning = program.basis === "metadata" ? "from XLA's metadata" : EVIDENCE[it.evidence];
   return {
     inside: it.parent && instructionLink(it.parent),
     time: timeFact(
@@ -54,7 +54,8 @@ function instructionFacts({ program, instruction: it, instructions }) {
     shardings:
       collective?.shardings.length > 0 &&
       collective.shardings.map((text) => h("", h("code", text))),
-    evidence: [badge(it.evidence), ` ${reason}`],
+    evidence: [badge(it.evidence), ` ${meaning}`],
+    reason: it.reason !== null && program.reasons[it.reason],
   };
 }
 
