@@ -155,6 +155,24 @@ def blackjax_adaptation():
     return adapt, (jax.random.PRNGKey(0), position, *_regression_data())
 
 
+def blackjax_smc():
+    import blackjax
+    from blackjax.smc import extend_params, resampling
+
+    moves = {"step_size": 1e-2, "inverse_mass_matrix": jnp.eye(2), "num_integration_steps": 5}
+    smc = blackjax.adaptive_tempered_smc(
+        lambda x: -0.5 * jnp.sum(x**2),
+        lambda x: -jnp.sum((x**2 - 1) ** 2),
+        blackjax.hmc.build_kernel(),
+        blackjax.hmc.init,
+        extend_params(moves),
+        resampling.systematic,
+        0.5,
+        num_mcmc_steps=2,
+    )
+    return smc.step, (jax.random.PRNGKey(0), smc.init(jnp.ones((100, 2))))
+
+
 def optimistix_least_squares():
     import optimistix
 
@@ -182,6 +200,28 @@ def optimistix_bfgs():
         return optimistix.minimise(rosenbrock, solver, start, scale, throw=False).value
 
     return jax.vmap(minimise, (0, None)), (jnp.zeros((4, 5)), jnp.float32(10))
+
+
+def optimistix_newton():
+    import optimistix
+
+    def loss(matrix, start):
+        newton = optimistix.Newton(rtol=1e-6, atol=1e-6)
+        root = optimistix.root_find(lambda y, a: jnp.tanh(a @ y) - y + 1, newton, start, matrix)
+        iteration = optimistix.FixedPointIteration(rtol=1e-4, atol=1e-4)
+        fixed = optimistix.fixed_point(
+            lambda y, a: jnp.cos(a @ y), iteration, root.value, matrix, throw=False
+        )
+        least = optimistix.minimise(
+            lambda y, a: jnp.sum((a @ y - 1) ** 2),
+            optimistix.NelderMead(rtol=1e-3, atol=1e-3),
+            start,
+            jax.lax.stop_gradient(matrix),
+            throw=False,
+        )
+        return fixed.value.sum() + least.value.sum()
+
+    return jax.grad(loss), (jnp.eye(4), jnp.ones(4))
 
 
 _PENDULUM = """
