@@ -11,7 +11,6 @@ from covan_jax import terminal
 from covan_jax.capture import capture
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.match import proofs
-from covan_jax.engine.match.relation import OVER_BUDGET
 from tests.engine.stages import analysed, rows
 
 _CALL = 'custom-call({}), custom_call_target="mine"'
@@ -126,7 +125,7 @@ def test_running_out_of_budget_is_no_difference(tmp_path, monkeypatch):
     monkeypatch.setattr(proofs, "_BUDGET", -1)
     monkeypatch.setattr(proofs, "_BUDGET_PER_CLASS", 0)
     record = analysed(tmp_path, *stages)
-    assert set(_reasons(record).values()) == {f"pass1: {OVER_BUDGET.cause}"}
+    assert set(_reasons(record).values()) == {f"pass1: {proofs._OVER_BUDGET.cause}"}
     last = rows(record)["r"]  # after a difference it would be inferred, and claim no value
     assert (last["evidence"], last["same_value"]) == ("bisimilar", ["r"])
 

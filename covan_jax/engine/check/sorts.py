@@ -1,4 +1,4 @@
-"""Checks a rewritten sort by how it orders pairs of elements, in time that does not grow with it."""
+"""Checks a rewritten sort by how it orders pairs of elements, however long it is."""
 
 from math import inf, nan
 

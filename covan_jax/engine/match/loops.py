@@ -90,7 +90,7 @@ class LoopPairing:
         was_live = self.relation.change.was_live
         starts = {self.relation.representative(n.cls)[0] for n in old.starts if was_live(n)}
         given = len(starts & self._given(new))
-        return not _other_length(old, new), old not in self._taken, same_parent, given, shared
+        return not other_length(old, new), old not in self._taken, same_parent, given, shared
 
     def _given(self, loop: Loop) -> set[Class]:
         given: set[Class] = set()
@@ -116,7 +116,7 @@ class LoopPairing:
         pairs = {n: by_block[blocks[states[n]]] for n in news if blocks[states[n]] in by_block}
         if len(pairs) == len(news) and len({blocks[states[cls]] for cls in conditions}) == 1:
             return _Match(loop, pairs, sys.maxsize, exact=True)
-        if _other_length(loop, new_loop):  # it is that loop only if nothing else has changed
+        if other_length(loop, new_loop):  # it is that loop only if nothing else has changed
             return _Match(loop, pairs, 0, exact=False) if len(pairs) == len(news) else None
         partitions, taken = coalgebra.approximants(system, _STEPS), set(pairs.values())
 
@@ -147,7 +147,7 @@ class LoopPairing:
         return state_of(cls)
 
 
-def _other_length(old: Loop, new: Loop) -> bool:
+def other_length(old: Loop, new: Loop) -> bool:
     return None not in (old.trip_count, new.trip_count) and old.trip_count != new.trip_count
 
 

@@ -11,7 +11,7 @@ from covan_jax.engine.graph.nodes import Class, Context, Loop, Node
 from covan_jax.engine.graph.views import view
 from covan_jax.engine.match.definitions import name_of
 from covan_jax.engine.match.guesses import guess_the_rest, partitions
-from covan_jax.engine.match.loops import LoopPairing, Pairs
+from covan_jax.engine.match.loops import LoopPairing, Pairs, other_length
 from covan_jax.engine.match.partings import describe_parting, path_to_parting
 from covan_jax.engine.match.proofs import Prover, Tensor, operands_of
 from covan_jax.engine.match.proposals import NEARBY, Proposal, Proposals, type_of
@@ -228,11 +228,23 @@ class _Matcher:
         relation.loops[loop] = paired[0]
         for new, old in paired[1].items():
             relation.link(old, plain(old.size), new, plain(new.size))
+        self._link_counted(paired[0], loop)
         # A rewrite of its update may have shown that an old carry never changes.
         for old in self.loop_pairing.old_carries(paired[0]):
             start = old.operands[0]
             if not relation.image(old) and relation.image(start) == (start, None):
                 self.prover.tensors(Tensor(old, old.view), Tensor(start, old.views[0]))
+
+    def _link_counted(self, old: Loop, new: Loop) -> None:
+        """Conditions on two counters are equal if both hold for just so many iterations."""
+        if old.declared or new.declared or old.trip_count != new.trip_count:
+            return
+        was, now = old.condition, new.condition
+        counter = now.cls.operands[0]
+        if counter.action.kind is Kind.CARRY and not self.relation.source(counter):
+            self.abandoned.update([counter, counter.operands[1]])
+            self.relation.link(was.cls, was.view.modes, now.cls, now.view.modes)
+            self.relation.outcomes[now.cls] = EQUAL
 
     def _pair_elided(self) -> None:
         """Constants that a dump leaves out can only be paired by their type, name and order."""
@@ -255,24 +267,14 @@ class _Matcher:
     def _close_loops(self) -> None:
         """The starts, updates and conditions of paired carries must be equal."""
         for loop, old_loop in self.relation.loops.items():
-            condition = self._conditions(old_loop, loop)
+            condition = self._anchor(Tensor.of(old_loop.condition), Tensor.of(loop.condition))
+            if condition.equal and other_length(old_loop, loop):
+                condition = DIFFERENT._replace(cause="it runs another number of times")
             for carry in (node.cls for node in loop.cycle() if node.live):
                 self._doubt(carry, "condition", condition)
             for new, old in self.carries[loop].items():
                 for part, *pair in zip(("start", "update"), operands_of(old), operands_of(new)):
                     self._doubt(new, part, self._anchor(*pair))
-
-    def _conditions(self, old: Loop, new: Loop) -> Outcome:
-        """Counted loops need no check: each condition holds for just so many iterations."""
-        was, now = Tensor.of(old.condition), Tensor.of(new.condition)
-        counted = not (old.declared or new.declared)
-        if counted and old.trip_count == new.trip_count and not self.relation.source(now.cls):
-            self.relation.link(was.cls, was.view.modes, now.cls, now.view.modes)
-            self.relation.outcomes[now.cls] = EQUAL
-        outcome = self._anchor(was, now)
-        if counted and outcome.equal and old.trip_count != new.trip_count:
-            return DIFFERENT._replace(cause="it runs another number of times")
-        return outcome
 
     def _doubt(self, carry: Class, part: str, outcome: Outcome) -> None:
         if not outcome.equal and not self.relation.outcomes.get(carry, EQUAL).different:
