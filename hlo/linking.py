@@ -36,6 +36,13 @@ def link_computation(
 
 
 def link_module(computations: Sequence[Computation]) -> tuple[Computation, ...]:
+    defined: set[str] = set()
+    for computation in computations:
+        if computation.name in defined or not defined.issuperset(computation.called):
+            break
+        defined.add(computation.name)
+    else:  # as XLA dumps them
+        return tuple(computations)
     return tuple(_ordered(computations, lambda computation: computation.called, "computation"))
 
 

@@ -8,6 +8,7 @@ cover goes to `hlo.grammar`, which also words every error.
 import re
 from collections.abc import Sequence
 from sys import intern
+from typing import NamedTuple
 
 from hlo import grammar
 from hlo.errors import ParseError
@@ -30,10 +31,20 @@ _LINE = re.compile(
     rf"(?:, metadata=({_FLAT_BRACES}))?"
     r"(.*)"
 )
+_FLAT_TUPLE = r"\((?:[\w.:, -]++|\[[0-9,]*+\]|/\*index=[0-9]++\*/)*+\)"
+_OPENING = re.compile(
+    rf"(?:ENTRY )?%({NAME}) {_FLAT_TUPLE} -> (?:{_FLAT_TUPLE}|(\w++\[[0-9,]*+\])) \{{"
+)
 _OPERANDS = re.compile(r"%([^,]++)")
-_CLOSING = re.compile(r'\n\}(?:, execution_thread=("[\w.-]*+"))?\n(?!\s*+[,/])')
+_END = re.compile(r"\n(?!\s*+[,/])")  # of a computation: no attribute or comment follows
+_CLOSING = re.compile(rf'\n\}}(?:, execution_thread=("[\w.-]*+"))?{_END.pattern}')
 _CALL_KEYS = {"calls": ("calls",), "to_apply": ("to_apply",)}
 _SLACK = 1.25  # Pruning costs a sweep, so it waits until the pool has grown by this factor.
+
+
+class _Known(NamedTuple):
+    text: str
+    computation: Computation
 
 
 def parse(text: str, origin: str = "<text>") -> Module:
@@ -47,8 +58,8 @@ class Parser:
     def __init__(self) -> None:
         self._pool = grammar.Pool()
         self._pruned_size = 0
-        self._latest: dict[str, Computation] = {}
-        self._previous: dict[str, Computation] = {}
+        self._latest: dict[str, _Known] = {}  # by their first lines
+        self._previous: list[Computation] = []
         self._head = ""
         self._header: tuple[str, dict[str, str], FrameTables] = "", {}, FrameTables()
 
@@ -86,43 +97,60 @@ class Parser:
         """Each computation and where it starts. The last one in the text comes last."""
         text, reader = scanner.text, grammar.Reader(scanner, self._pool)
         found: list[tuple[Computation, int]] = []
-        known = self._previous | self._latest
-        used: dict[str, Computation] = {}
+        used: dict[str, _Known] = {}
         searched = 0  # No text is searched twice, however few of its computations close as dumped.
         while not found or not scanner.at_end:
-            start, shorthands, computation = scanner.position, reader.shorthands, None
+            start, shorthands, opening, read = scanner.position, reader.shorthands, "", None
             if start >= searched:
+                opening = text[start : text.find("\n", start)]
+                read = self._unchanged(text, start, opening)
+            if start >= searched and not read:
                 closing = _CLOSING.search(text, start)
                 searched = closing.end() if closing else len(text)
                 if closing:
-                    chunk = text[start : searched - 1]
-                    computation = known.get(chunk) or self._dumped_computation(chunk, closing[1])
-            if computation:
-                scanner.move_to(searched - 1)
-                used[chunk] = computation
+                    read = self._dumped_computation(text[start : searched - 1], closing[1])
+            if read:
+                scanner.move_to(start + len(read.text))
             else:
                 computation = reader.computation()
-                if reader.shorthands == shorthands:
-                    chunk = text[start : scanner.end]
-                    computation = used[chunk] = known.get(chunk, computation)
-            found.append((computation, start))
-        self._previous, self._latest = self._latest, used
+                read = _Known(text[start : scanner.end], computation)
+                opening = read.text.partition("\n")[0]
+                if (known := self._latest.get(opening)) and known.text == read.text:
+                    read = known if reader.shorthands == shorthands else read
+            if reader.shorthands == shorthands:
+                used[opening] = read
+            found.append((read.computation, start))
+        self._previous = [known.computation for known in self._latest.values()]
+        self._latest = used
         self._prune()
         return reader.inline_computations + found
 
-    def _dumped_computation(self, chunk: str, thread: str | None) -> Computation | None:
+    def _unchanged(self, text: str, start: int, opening: str) -> _Known | None:
+        known = self._latest.get(opening)
+        if known and text.startswith(known.text, start):
+            return known if _END.match(text, start + len(known.text)) else None
+        return None
+
+    def _dumped_computation(self, chunk: str, thread: str | None) -> _Known | None:
         """The computation, if it is a valid one with one instruction a line."""
         first, *lines, _ = chunk.split("\n")
         known, new = self._pool.instructions.get, self._new_instruction
         try:
-            name = grammar.read_opening(opening := Scanner(first))
-            if not opening.at_end or not lines:
+            if not lines or not (name := self._name_in(first)):
                 return None
             instructions = [known(line) or new(line) for line in lines]
             attributes = {"execution_thread": thread} if thread else {}
-            return link_computation(name, instructions, attributes)
+            return _Known(chunk, link_computation(name, instructions, attributes))
         except (ParseError, LinkError):
             return None
+
+    def _name_in(self, opening: str) -> str:
+        """Empty unless the line is a computation's opening and nothing else."""
+        if dumped := _OPENING.fullmatch(opening):
+            parse_shape(dumped[2] or "()")  # for its errors
+            return dumped[1]
+        name = grammar.read_opening(scanner := Scanner(opening))
+        return name if scanner.at_end else ""
 
     def _new_instruction(self, line: str) -> Instruction:
         instruction = self._dumped_instruction(line)
@@ -177,7 +205,10 @@ class Parser:
         if len(pool.instructions) <= _SLACK * self._pruned_size:
             return
         live: set[Instruction] = set()
-        for computation in {*self._latest.values(), *self._previous.values()}:
+        for computation in {
+            *self._previous,
+            *(known.computation for known in self._latest.values()),
+        }:
             live.update(computation.instructions)
         used = {instruction.operation for instruction in live}
         pool.instructions = {text: i for text, i in pool.instructions.items() if i in live}

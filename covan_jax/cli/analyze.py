@@ -1,3 +1,4 @@
+import gc
 from argparse import ArgumentParser, Namespace
 
 from covan_jax.cli import common
@@ -13,4 +14,5 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     with no_garbage_collection():
         common.save_and_show(common.open_subject(options.dump, options), options.dump, options)
+        gc.freeze()  # or Python searches the whole graph for cycles, now and at exit
     return 0

@@ -5,6 +5,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -113,7 +114,9 @@ def open_subject(subject: str, options: Namespace) -> Record:
 
 
 def write_json(result: Result | Record, options: Namespace) -> None:
-    if options.json:
+    if options.json and isinstance(result, Record):
+        write_atomically(options.json, chain(result.json_chunks(), [b"\n"]))
+    elif options.json:
         write_atomically(options.json, msgspec.json.encode(result.to_dict()) + b"\n")
 
 

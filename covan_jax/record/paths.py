@@ -38,11 +38,14 @@ class Paths:
 
     def scrub(self, text: str) -> str:
         """The text with each path of a source file replaced by its name."""
-        lines = text.split("\n")
+        # Since jax 0.8.2 they are all in a table at the top.
+        end = text.find("\n", max(0, text.rfind(".py"), text.rfind('"/')))
+        end = len(text) if end < 0 else end
+        lines = text[:end].split("\n")
         for number, line in enumerate(lines):
             if ".py" in line or '"/' in line:
                 lines[number] = _PATH.sub(lambda path: self.name(path[0]), line)
-        return self.without_home("\n".join(lines))
+        return self.without_home("\n".join(lines) + text[end:])
 
     def without_home(self, text: str) -> str:
         if self._home is None or self._home not in text:

@@ -3,9 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
+
+import msgspec
 
 from covan_jax.errors import CovanError
 from covan_jax.record import storage
@@ -14,6 +16,7 @@ from covan_jax.record.liveness import Liveness
 from covan_jax.record.tables import Direction, Frame, Tables
 
 _LINE = re.compile(r"(.+):(\d{1,9})")
+_BATCH = 5_000  # instructions
 
 
 class Line(NamedTuple):
@@ -229,11 +232,24 @@ class Record(InstructionQueries):
 
     def to_dict(self) -> dict[str, Any]:
         """The answer as plain data, which is what `--json` writes."""
+        return self._answer(self.instruction_dicts(range(len(self.tables.instructions))))
+
+    def json_chunks(self) -> Iterator[bytes]:
+        """`to_dict` as JSON, without holding all the instructions' rows at once."""
+        key, numbers = b'"instructions":[', range(len(self.tables.instructions))
+        before, _, after = msgspec.json.encode(self._answer([])).partition(key)
+        yield before + key
+        for start in numbers[::_BATCH]:
+            rows = msgspec.json.encode(self.instruction_dicts(numbers[start : start + _BATCH]))
+            yield (b"," if start else b"") + rows[1:-1]
+        yield after
+
+    def _answer(self, instructions: list[dict[str, Any]]) -> dict[str, Any]:
         tables = self.tables
         return {
             "name": tables.program.name,
             "basis": tables.basis,
-            "instructions": self.instruction_dicts(range(len(tables.instructions))),
+            "instructions": instructions,
             "equations": self.equation_dicts(range(len(tables.equations))),
             "collectives": [
                 {

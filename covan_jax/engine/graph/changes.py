@@ -121,16 +121,16 @@ class Change:
 def _with_arrangements(classes: Iterable[Class]) -> dict[Class, None]:
     """With the views that are written out for them, which have no nodes to show that they exist."""
     found: dict[Class, None] = {}
-
-    def add(cls: Class) -> None:
-        for operand in cls.operands:
-            if operand.action.kind is Kind.ARRANGE and cls.action.kind is not Kind.CARRY:
-                add(operand)
-        found[cls] = None
-
     for cls in classes:
-        add(cls)
+        _add_arranged(cls, found)
     return found
+
+
+def _add_arranged(cls: Class, found: dict[Class, None]) -> None:
+    for operand in cls.operands:
+        if operand.action.kind is Kind.ARRANGE and cls.action.kind is not Kind.CARRY:
+            _add_arranged(operand, found)
+    found[cls] = None
 
 
 def _classes_of(nodes: list[Node]) -> dict[Class, None]:

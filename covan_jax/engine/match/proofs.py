@@ -1,7 +1,9 @@
 """Tries to establish that a proposed pair is one tensor, and links it if so."""
 
 import traceback
+import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from covan_jax import log
@@ -52,7 +54,9 @@ class Prover:
 
     def __init__(self, relation: Relation, actions: Actions, checker: Checker) -> None:
         self.relation, self.checker = relation, checker
-        self.definitions = Definitions(relation, actions, self._is_invariant)
+        # The collector is paused, so a cycle here would keep every step in memory.
+        is_invariant = partial(Prover._is_invariant, weakref.proxy(self))
+        self.definitions = Definitions(relation, actions, is_invariant)
         self.failed: dict[tuple[Tensor, Tensor], Outcome] = {}  # until more is known
         self._tried: set[tuple[Class, Class]] = set()
         self._invariant: dict[Class, bool] = {}
