@@ -48,12 +48,11 @@ def test_everything_is_explained_and_nothing_inferred(tmp_path, name, target):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("target", TARGETS)
-def test_at_real_size_only_the_huge_scatters_are_inferred(tmp_path, target):
+def test_at_real_size_nothing_is_inferred(tmp_path, target):
     _dumped("large_decoder", target, tmp_path)
     record = covan.analyze(tmp_path)
     assert_explained(record)
-    doubted = [event for event in record.tables.events if event.evidence == "inferred"]
-    assert all(" scatter(" in event.after[-1] for event in doubted)
+    assert record.tables.reasons == []
 
 
 @pytest.mark.slow

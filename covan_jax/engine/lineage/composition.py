@@ -118,9 +118,12 @@ class Composition:
     def _merge(self, partners: list[Node], node: Node) -> Node:
         """Gives the partner that counts as kept: the first in the program."""
         inherited = self.inherited
-        olds = sorted(
-            partners, key=lambda old: (not inherited[old].own, inherited[old].own, old.number)
-        )
+
+        def rank(old: Node) -> tuple[bool, Numbers, int, int]:
+            lineage = inherited[old]
+            return not lineage.own, lineage.own, lineage.created or 0, old.number
+
+        olds = sorted(partners, key=rank)
         parts = [inherited[old] for old in olds]
         own, origins = union(part.own for part in parts), union(part.origins for part in parts)
         merged = [part.own[0] for part in parts if part.own and part.own[0] != own[0]]

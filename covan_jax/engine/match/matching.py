@@ -13,7 +13,7 @@ from covan_jax.engine.match.definitions import name_of
 from covan_jax.engine.match.guesses import guess_the_rest, partitions
 from covan_jax.engine.match.loops import LoopPairing, Pairs, other_length
 from covan_jax.engine.match.partings import describe_parting, path_to_parting
-from covan_jax.engine.match.proofs import Prover, Tensor, operands_of
+from covan_jax.engine.match.proofs import Prover, Tensor, operands_of, same_action
 from covan_jax.engine.match.proposals import NEARBY, Proposal, Proposals, type_of
 from covan_jax.engine.match.relation import Relation
 from covan_jax.modes import Modes, compose, plain
@@ -116,6 +116,18 @@ class _Matcher:
                 found = self._with_signature(new)
                 if found and found[0] is source[0]:
                     del relation.outcomes[new]
+                elif source[0].action.opcode != new.action.opcode:
+                    self._find_unchanged(new, source[0])
+
+    def _find_unchanged(self, new: Class, source: Class) -> None:
+        """A no-op that the pass left alone is the old no-op, and not what both give back."""
+        for old in self.relation.aliases.get(source, ()):
+            if same_action(old, new) and all(
+                map(self.prover.known, operands_of(old), operands_of(new))
+            ):
+                del self.relation.sources[new], self.relation.outcomes[new]
+                self.relation.link(old, old.view.modes, new, new.view.modes)
+                return
 
     def _bridge(self, new: Class) -> None:
         # A literal is settled from above, by the first user that tells where it belongs.

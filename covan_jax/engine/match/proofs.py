@@ -147,6 +147,7 @@ class Prover:
                     continue
                 tried, checked = found.region, check(found.region)
                 if checked.equal:
+                    self._lower_source(old, new)
                     self._find_no_ops(found, old)
                     self._find_survivors(found)
                     return checked
@@ -208,6 +209,23 @@ class Prover:
         pairs = sorted(((a, b) for b in news for a in olds), key=lambda p: p[0].dims != p[1].dims)
         orders = dict.fromkeys(compose(inverse(b.modes), a.modes) for a, b in pairs)
         return tuple([modes for modes in orders if modes is not None][:3]) or (plain(new.size),)
+
+    def _lower_source(self, old: Class, new: Class) -> None:
+        """If the old class only gave back one under it, as `log(exp(x))` does, that is the source."""
+        relation = self.relation
+        if relation.sources.get(new, (None,))[0] is not old or old.loop:
+            return
+        under = [*old.operands, *(c for operand in old.operands for c in operand.operands)]
+        for lower in dict.fromkeys(under):
+            if type_of(lower) == type_of(new) and not (relation.is_related(lower) or lower.literal):
+                self.prefer(lower, new)
+
+    def prefer(self, old: Class, new: Class) -> None:
+        """Make this the source of a class that has one, if it is equal too."""
+        sources = self.relation.sources
+        former = sources.pop(new)
+        self.classes(old, new)
+        sources.setdefault(new, former)
 
     def _find_survivors(self, found: Cut) -> None:
         """Inside a rewritten region, the old classes that a new one still is."""

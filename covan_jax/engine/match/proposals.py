@@ -38,7 +38,8 @@ class Proposals:
         relation, users, wanted = self.relation, self.relation.change.old_users, type_of(new)
         inputs = sorted(frontier, key=by_number)
         level = [cls for cls in inputs if len(users[cls]) <= _BUSY][::-1] or inputs[::-1]
-        seen, budget = set(frontier), _SEARCHED
+        level += [alias for cls in level for alias in relation.aliases.get(cls, ())]
+        seen, budget = {*frontier, *level}, _SEARCHED
         later: list[tuple[bool, int, int, Class]] = []
         for step in range(_STEPS):
             following = []

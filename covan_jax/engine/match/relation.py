@@ -18,7 +18,8 @@ Ref = tuple[Class, Modes | None]
 class Relation:
     """A class that both stages have is its own source and its own image.
 
-    The tables hold the rest, and only grow: a link, once made, is never changed.
+    The tables hold the rest. Classes that are linked stay so, though a source may give way to an
+    equal one that fits better.
     """
 
     change: Change
@@ -26,6 +27,8 @@ class Relation:
     refuted: bool = False  # an earlier attempt at this step met a value that changed
     sources: dict[Class, Ref] = field(default_factory=dict)  # by fresh class
     images: dict[Class, Ref] = field(default_factory=dict)  # by gone class
+    # By old class: the others that turned out to be its tensor again.
+    aliases: dict[Class, list[Class]] = field(default_factory=dict)
     # New classes that no signature matched, and what the check of their rewrite gave.
     outcomes: dict[Class, Outcome] = field(default_factory=dict)
     # New classes with an old one that only looks like them, such as a shard and its whole.
@@ -65,6 +68,8 @@ class Relation:
             self.sources[new] = old, None if back == plain(new_size) else back
         if not self.image(old) and extent(forth) == new_size:
             self.images[old] = new, None if forth == plain(old_size) else forth
+            if (source := self.source(new)) and source[0] is not old:
+                self.aliases.setdefault(source[0], []).append(old)
         return bool(self.source(new) or self.image(old))
 
     def representative(self, cls: Class) -> tuple[Class, tuple[Modes, ...]]:
