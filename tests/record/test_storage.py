@@ -1,4 +1,6 @@
+import copy
 import getpass
+import json
 import zlib
 from pathlib import Path
 
@@ -85,12 +87,19 @@ def test_a_file_past_the_limit_is_refused(saved, monkeypatch):
 
 
 def test_a_failed_save_leaves_the_old_file(record, saved, monkeypatch):
-    def full(path, content):
+    def full(path, chunks):
         path.touch()
         raise OSError(28, "No space left on device")
 
     before = saved.read_bytes()
-    monkeypatch.setattr(Path, "write_bytes", full)
+    monkeypatch.setattr("covan_jax.files._write", full)
     with pytest.raises(covan.CovanError, match="No space"):
         record.save(saved)
     assert saved.read_bytes() == before and list(saved.parent.iterdir()) == [saved]
+
+
+def test_streamed_json_is_the_answer_whatever_the_batch(record, monkeypatch):
+    monkeypatch.setattr("covan_jax.record.record._BATCH", 3)
+    record = copy.deepcopy(record)
+    record.tables.program.name = '"instructions":['
+    assert json.loads(b"".join(record.json_chunks())) == record.to_dict()
