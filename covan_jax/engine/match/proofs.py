@@ -211,7 +211,7 @@ class Prover:
         return tuple([modes for modes in orders if modes is not None][:3]) or (plain(new.size),)
 
     def _lower_source(self, old: Class, new: Class) -> None:
-        """If the old class only gave back one under it, as `log(exp(x))` does, that is the source."""
+        """If the old class only gave back one under it, like `log(exp(x))`, that is the source."""
         relation = self.relation
         if relation.sources.get(new, (None,))[0] is not old or old.loop:
             return
