@@ -155,7 +155,8 @@ def total_order(x: Array) -> Array:
 
 def _compare(site: Site) -> Function:
     direction = _DIRECTIONS[site.attributes["direction"]]
-    if site.attributes.get("type") == "TOTALORDER":
+    # The newest XLA writes the second form.
+    if site.attributes.get("type") == "TOTALORDER" or site.attributes.get("order") == "TOTAL":
         return lambda x, y: direction(total_order(x), total_order(y))
     return direction
 

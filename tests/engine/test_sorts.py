@@ -1,7 +1,9 @@
 """A sort that is too long to run is checked by how it orders pairs."""
 
+import jax.numpy as jnp
 import pytest
 
+import covan_jax as covan
 from tests.engine.stages import analysed, rows
 
 _LONG = "[2,100000]"
@@ -24,10 +26,18 @@ _ASCENDING = "l = pred[] compare(a, b), direction=LT"
         (_sort("l = pred[] compare(b, a), direction=GE"), "inferred"),
         (_sort("l = pred[] compare(a, b), direction=GT"), "inferred"),
         (_sort(f"{_ASCENDING}, type=TOTALORDER"), "inferred"),
+        (_sort(f"{_ASCENDING}, order=TOTAL"), "inferred"),
         (_sort("l = pred[] compare(b, a), direction=GT", axis=0), "inferred"),
     ],
-    ids=["mirrored", "ties", "descending", "zeros and NaN", "axis"],
+    ids=["mirrored", "ties", "descending", "zeros and NaN", "the newer spelling", "axis"],
 )
 def test_only_the_same_order_is_passed(tmp_path, after, evidence):
     found = rows(analysed(tmp_path, f"x{_LONG}", _sort(_ASCENDING), after))
     assert found["r"]["evidence"] == evidence
+
+
+def test_xlas_expansion_of_a_total_order_is_checked():
+    def search(x):
+        return jnp.argsort(x), jnp.searchsorted(x[:6], x[6:12]), jnp.unique(x[:6], size=4)
+
+    assert covan.trace(search, jnp.ones(20_000)).tables.reasons == []

@@ -107,7 +107,9 @@ def draw(trial: Trial, number: int, dtype: str, positions: Positions) -> Array:
     if held.kind != "f":
         return _integers(trial, random, held.kind == "i").astype(held)
     if trial.ties:
-        values = np.array(trial.ties, float)[random % np.uint64(len(trial.ties))]
+        # Two large integers can be one float32, and a bitcast shows that.
+        ties = np.array(trial.ties, float).astype(np.float32 if dtype == "f32" else float)
+        values = ties.astype(float)[random % np.uint64(len(trial.ties))]
     else:
         values = (2 * uniform - 1 if trial.signed else uniform) * trial.scale
     if trial.spread:
