@@ -63,3 +63,9 @@ def test_a_rewrite_that_makes_twins_joins_all_that_follows(tmp_path):
     found = rows(analysed(tmp_path, "x[4]", twice + rest, "a = [4] copy(x);" + rest))
     assert found["c"]["same_value"] == found["t"]["same_value"] == ["c", "t"]
     assert (found["c"]["origins"], found["t"]["origins"]) == (["c"], ["t"])
+
+
+def test_a_line_may_be_rewired_by_the_pass_that_leaves_it_dead(tmp_path):
+    before = "a = [4] sine(x); d = [4] cosine(a); z = [4] subtract(d, d); r = [4] add(z, x)"
+    after = "a = [4] tanh(x); d = [4] cosine(a); y = [4] add(x, x); r = [4] subtract(y, x)"
+    assert rows(analysed(tmp_path, "x[4]", before, after))["r"]["same_value"] == ["r"]

@@ -41,3 +41,15 @@ def test_xlas_expansion_of_a_total_order_is_checked():
         return jnp.argsort(x), jnp.searchsorted(x[:6], x[6:12]), jnp.unique(x[:6], size=4)
 
     assert covan.trace(search, jnp.ones(20_000)).tables.reasons == []
+
+
+@pytest.mark.parametrize(
+    ("direction", "taken", "evidence"),
+    [("GT", "0:40", "checked"), ("LT", "0:40", "inferred"), ("GT", "1:41", "inferred")],
+)
+def test_a_top_k_is_the_start_of_a_descending_sort(tmp_path, direction, taken, evidence):
+    before = "t = ([2,40], s32[2,40]) topk(x), k=40, largest=true;"
+    before += "v = [2,40] get-tuple-element(t), index=0"
+    after = _sort(f"l = pred[] compare(a, b), direction={direction}, type=TOTALORDER")
+    after += f"; v = [2,40] slice(r), slice={{[0:2], [{taken}]}}"
+    assert rows(analysed(tmp_path, f"x{_LONG}", before, after))["v"]["evidence"] == evidence

@@ -43,6 +43,7 @@ class Change:
     complete: bool  # no node is in both
 
     def old_operands(self, node: Node) -> tuple[Node, ...]:
+        """Of dead nodes too: one that was rewired as it died reads nodes that have no class."""
         return self.rewired.get(node, node.operands)
 
     def was_live(self, node: Node) -> bool:

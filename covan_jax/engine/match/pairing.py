@@ -157,13 +157,14 @@ class _Pairer:
             return
         group = self.groups.of
 
-        def outline(node: Node) -> Hashable:
-            return node.action, group(node), *[(o.action, group(o)) for o in node.operands]
+        def outline(node: Node, operands: tuple[Node, ...]) -> Hashable:
+            return node.action, group(node), *[(o.action, group(o)) for o in operands]
 
         taken = {old for olds in self.partners.values() for old in olds}
-        olds = {outline(old): old for old in self.change.died[::-1] if old not in taken}
+        left = [old for old in self.change.died[::-1] if old not in taken]
+        olds = {outline(old, self.change.old_operands(old)): old for old in left}
         for node in news:
-            if node not in self.partners and (old := olds.pop(outline(node), None)):
+            if node not in self.partners and (old := olds.pop(outline(node, node.operands), None)):
                 self._add(old, node)
                 self._drain()
 
