@@ -71,3 +71,15 @@ def test_a_rewrite_is_checked_and_its_near_miss_is_not(tmp_path, name):
     found = rows(analysed(tmp_path, parameters, _scatter(), wrong))["r"]
     assert (found["evidence"], found["same_value"]) == ("inferred", [])
     assert "other values" in found["reason"]
+
+
+def test_an_update_that_is_seldom_in_bounds_is_not_taken_for_none(tmp_path):
+    before = (
+        "z = s32[] constant(0); zs = s32[7] broadcast(z), dimensions={};"
+        "e = pred[7] compare(i, zs), direction=EQ; yes = pred[] constant(true);"
+        "all = pred[] reduce(e, yes), dimensions={0}, to_apply=both;"
+        "p = pred[4] broadcast(all), dimensions={}; s = [4] select(p, y, x); r = [4] sine(s)"
+    )
+    both = "both {; a = pred[] parameter(0); b = pred[] parameter(1); c = pred[] and(a, b); };|"
+    record = analysed(tmp_path, "x[4] y[4] i:s32[7]", both + before, "r = [4] sine(x)")
+    assert (rows(record)["r"]["evidence"], rows(record)["r"]["same_value"]) == ("inferred", [])

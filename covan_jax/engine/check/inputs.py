@@ -15,7 +15,7 @@ from hlo import semantics
 Array = NDArray[Any]
 
 _MAX_CONSTANT_SCALES = 6
-_MAX_TIES = 16
+_MAX_TIES = 8  # of the smallest, and of the largest
 _ELEMENTS_PER_CHECK = 48  # a scalar is tried at least this often
 
 
@@ -29,6 +29,7 @@ class Trial(NamedTuple):
     bound: int = 4  # integers lie below this; 0 for their whole range
     ties: tuple[float, ...] = ()  # if given, every input is one of these
     density: float = 0.5  # the share of predicates that are true
+    integer: int | None = None  # if given, every integer is this
 
 
 def trials(terms: Sequence[Term], size: int) -> list[Trial]:
@@ -64,8 +65,10 @@ def trials(terms: Sequence[Term], size: int) -> list[Trial]:
     deciding = any(t.action is None and t.size < 8 and t.dtype[0] in "psu" for t in terms)
     count = max(len(kinds), _ELEMENTS_PER_CHECK // (min(size, 3) if deciding else size))
     chosen = [kinds[n % len(kinds)] for n in range(count)]
-    if deciding and "compare" in opcodes:  # too few elements to leave each tie to chance
-        chosen += [Trial(0, 1.0, True, ties=(tie,)) for tie in ties[-_MAX_TIES:]]
+    if deciding and "compare" in opcodes:  # as that an index is in bounds: too rare for chance
+        by_size = sorted({int(tie) for tie in ties}, key=abs)
+        integers = dict.fromkeys(by_size[:_MAX_TIES] + by_size[-_MAX_TIES:])
+        chosen += [Trial(0, 1.0, True, integer=integer) for integer in integers]
     return [trial._replace(seed=n) for n, trial in enumerate(chosen)]
 
 
@@ -119,6 +122,8 @@ def draw(trial: Trial, number: int, dtype: str, positions: Positions) -> Array:
 
 
 def _integers(trial: Trial, random: NDArray[np.uint64], signed: bool) -> Array:
+    if trial.integer is not None:
+        return np.full(random.shape, trial.integer % 2**64, np.uint64).astype(np.int64)
     if trial.ties:
         whole = [int(tie) % 2**64 for tie in trial.ties if math.isfinite(tie)]
         return (
