@@ -115,8 +115,9 @@ class Parser:
                 computation = reader.computation()
                 read = _Known(text[start : scanner.end], computation)
                 opening = read.text.partition("\n")[0]
-                if (known := self._latest.get(opening)) and known.text == read.text:
-                    read = known if reader.shorthands == shorthands else read
+                known = self._latest.get(opening)
+                if known and known.text == read.text and reader.shorthands == shorthands:
+                    read = known
             if reader.shorthands == shorthands:
                 used[opening] = read
             found.append((read.computation, start))

@@ -218,9 +218,9 @@ class Prover:
         under = [*old.operands, *(c for operand in old.operands for c in operand.operands)]
         for lower in dict.fromkeys(under):
             if type_of(lower) == type_of(new) and not (relation.is_related(lower) or lower.literal):
-                self.prefer(lower, new)
+                self._prefer(lower, new)
 
-    def prefer(self, old: Class, new: Class) -> None:
+    def _prefer(self, old: Class, new: Class) -> None:
         """Make this the source of a class that has one, if it is equal too."""
         sources = self.relation.sources
         former = sources.pop(new)
