@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, Any
 from covan_jax import watching
 from covan_jax.capture import CaptureError, internals
 from covan_jax.capture.calls import Call, Signature
+from covan_jax.capture.compilation import trace_call
 from covan_jax.capture.history import History
+from covan_jax.capture.wrappers import jitted, unwrap
 from covan_jax.compiling import compile_and_follow, follow_traced
 from covan_jax.errors import CovanError
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from covan_jax.taps import Location, Selector
     from covan_jax.taps.tapping import Tapped
 
-_Machine = tuple[str | None, int | None]  # a target and a number of devices
+_Compiled = tuple[internals.Jaxpr, str | None, int | None]  # with its target and device count
 
 
 class Tracked:
@@ -29,30 +31,32 @@ class Tracked:
 
     `track` makes one. It is called as the jitted function is, and has its attributes.
 
-    `_results` has an entry for as long as the history knows its call, and `_taps` holds for the
-    count of cache clearings that is stored with it. `_lock` guards both.
+    `_results` has an entry for as long as the history knows its call. `_lock` guards it
+    and `_taps`.
     """
 
     # `__call__` is a slot, so that a call goes to JAX's C++ with no Python frame in between.
     __slots__ = ("__call__", "__dict__", "__weakref__")
     __call__: Callable[..., Any]
 
-    def __init__(self, jitted: Any) -> None:
-        functools.update_wrapper(self, jitted.__wrapped__, updated=())
-        self.jitted = jitted
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.jitted = jitted(fn)
+        self._wrapper = unwrap(self.jitted)
+        functools.update_wrapper(self, getattr(self.jitted, "__wrapped__", fn), updated=())
         this = weakref.ref(self)  # a cycle would hold on to the arrays in the function's closure
 
         def register() -> None:
             if function := this():
                 watching.register(function)
 
-        self._history = History(jitted, on_first_call=register)
-        self.__call__ = self._history.dispatcher()
-        if internals.is_dispatcher(self.__call__):
-            self._cache_size = internals.cache_size(self.__call__)
-        self._results: weakref.WeakKeyDictionary[Call, dict[_Machine, Provenance]]
+        self._history = History(self._wrapper.jitted, on_first_call=register)
+        dispatcher = self._history.dispatcher()
+        self.__call__ = self._wrapper.around(dispatcher)
+        if internals.is_dispatcher(dispatcher):
+            self._cache_size = internals.cache_size(dispatcher)
+        self._results: weakref.WeakKeyDictionary[Call, dict[_Compiled, Provenance]]
         self._results = weakref.WeakKeyDictionary()
-        self._taps: tuple[int, Tapped] | None = None
+        self._taps: Tapped | None = None
         self._lock = threading.Lock()
 
     @property
@@ -86,12 +90,17 @@ class Tracked:
             <Provenance of step: 4 equations, ... kernels>
             >>> larger = tracked.provenance(jnp.ones((512, 512)))
         """
-        call = self._chosen_call(args, kwargs)
-        with self._lock:
+        from covan_jax.provenance import Provenance
+
+        call, traced = self._chosen_call(args, kwargs)
+        # A call that had not run yet can turn out to run another trace.
+        key = traced.jaxpr, target, devices
+        with self._lock, call.arguments():
             results = self._results.setdefault(call, {})
-            if (target, devices) not in results:
-                results[target, devices] = self._follow(call, target, devices)
-            return results[target, devices]
+            if key not in results:
+                followed = follow_traced(traced, target=target, devices=devices)
+                results[key] = Provenance(followed.record.tables)
+            return results[key]
 
     def locate(
         self,
@@ -163,40 +172,43 @@ class Tracked:
     def _runs(self) -> int:
         return self._history.latest.runs
 
-    def _chosen_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def _chosen_call(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Call, internals.Traced]:
         if not args and not kwargs:
             if call := self.latest:
-                return call
+                return call, self._trace_of(call)
             if inspect.signature(self).parameters:
                 raise CovanError(
                     f"{self!r} has not been called yet: call it, or give provenance() its arguments"
                 )
+
+        def choose(*args: Any, **kwargs: Any) -> tuple[Call, internals.Traced]:
+            call = self._history.call_of(Signature(self._wrapper.jitted, args, kwargs))
+            return call, self._trace_of(call)
+
         try:
-            return self._history.call_of(Signature(self.jitted, args, kwargs))
+            return self._wrapper.intercept(args, kwargs, choose)
         except TypeError as error:
             raise CovanError(f"these are not arguments for {self!r}: {error}") from error
 
-    def _follow(self, call: Call, target: str | None, devices: int | None) -> "Provenance":
-        from covan_jax.provenance import Provenance
-
-        with call.arguments() as (args, kwargs):
-            if call.traced is None:
-                followed = compile_and_follow(
-                    self.jitted, args, kwargs, target=target, devices=devices
-                )
-            else:
-                followed = follow_traced(call.traced, target=target, devices=devices)
-        return Provenance(followed.record.tables)
+    def _trace_of(self, call: Call) -> internals.Traced:
+        if call.traced is not None:
+            return call.traced
+        try:
+            with call.arguments() as (args, kwargs):
+                return trace_call(self._wrapper.jitted, args, kwargs)
+        except CaptureError as error:
+            raise CovanError(str(error)) from error.__cause__
 
     def _untapped(self) -> "Tapped":
         """What all its taps start from, and share their compilations through."""
         from covan_jax.taps.tapping import Compilations, Tapped
 
-        self._history.watch_cache()
         with self._lock:
-            if self._taps is None or self._taps[0] != self._history.clearings:
-                self._taps = self._history.clearings, Tapped(Compilations(self.jitted))
-            return self._taps[1]
+            if self._taps is None:
+                self._taps = Tapped(Compilations(self._wrapper, self._history))
+            return self._taps
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -217,13 +229,13 @@ def track(fn: Callable[..., Any]) -> Tracked:
     Until one of them is called, nothing is dumped, compiled again or analysed.
 
     Args:
-        fn: A function under `jax.jit`. A plain function is jitted first.
+        fn: A function under `jax.jit`, `nnx.jit` or `eqx.filter_jit`. A plain one is jitted first.
 
     Returns:
         A `Tracked` function, which takes the same arguments and runs the same executables.
 
     Raises:
-        CovanError: `fn` is no function, or is under `nnx.jit`.
+        CovanError: `fn` is no function.
 
     Example:
         >>> @covan.track
@@ -237,10 +249,7 @@ def track(fn: Callable[..., Any]) -> Tracked:
         return fn
     if not callable(fn):
         raise CovanError(f"track needs a function, not a value of type {type(fn).__name__}")
-    try:
-        return Tracked(internals.jitted(fn))
-    except CaptureError as error:
-        raise CovanError(str(error)) from None
+    return Tracked(fn)
 
 
 def trace(

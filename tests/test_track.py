@@ -20,7 +20,7 @@ from covan_jax.errors import CovanError
 from covan_jax.taps.executables import has_hook
 from covan_jax.tracking import trace, track
 from covan_jax.watching import watch
-from tests.capture.helpers import needs_plugin
+from tests.capture.helpers import needs_plugin, primitives
 
 A, B = np.ones(3, "float32"), np.ones(5, "float32")
 
@@ -42,10 +42,6 @@ def latest_lowering(fn):
 
 def result_types(provenance):
     return {kind for equation in provenance.tables.equations for kind in equation.results}
-
-
-def primitives(provenance):
-    return [equation.primitive for equation in provenance.tables.equations]
 
 
 @pytest.fixture
@@ -175,9 +171,41 @@ def test_a_cleared_cache_shows_a_changed_global(clear):
 def test_taps_follow_a_cleared_cache():
     activation = [jax.lax.sin]
     fn = track(lambda x: checkpoint_name(activation[0](x), "hidden") + 1)
-    for activation[0] in (jax.lax.sin, jax.lax.exp, jax.lax.cos):
+    earlier = fn.tap("hidden")
+    for activation[0] in (jax.lax.sin, jax.lax.exp):
         fn.clear_cache()
-        np.testing.assert_array_equal(fn.tap("hidden")(A)[1]["hidden"][0], activation[0](A))
+        for tapped in earlier, fn.tap("hidden"):
+            np.testing.assert_array_equal(tapped(A)[1]["hidden"][0], activation[0](A))
+
+
+@pytest.mark.skipif(not has_hook(), reason="needs a JAX with taps")
+@pytest.mark.parametrize("place", [np.asarray, lambda x: jax.device_put(x, jax.devices()[0])])
+def test_taps_are_of_the_trace_that_runs_though_a_global_has_changed(place):
+    activation = [jax.lax.sin]
+    fn = track(lambda x: checkpoint_name(activation[0](x), "hidden") + 1)
+    fn(place(A))
+    activation[0] = jax.lax.exp
+    outputs, taps = fn.tap("hidden")(place(A))
+    np.testing.assert_array_equal(outputs, fn(place(A)))
+    np.testing.assert_array_equal(taps["hidden"][0], jax.lax.sin(A))
+
+
+def test_a_description_made_beforehand_gives_way_to_the_trace_that_ran():
+    activation = [jax.lax.sin]
+    fn = track(lambda x: activation[0](x))
+    fn.provenance(A)
+    activation[0] = jax.lax.exp
+    jax.jit(fn.__wrapped__, inline=True).clear_cache()  # drops the trace, and not this executable
+    ran = "exp" if fn(A)[0] > 1 else "sin"
+    assert primitives(fn.provenance()) == [ran]
+
+
+def test_bound_arguments_leave_the_static_ones_static():
+    power = jax.jit(lambda x, n: x**n, static_argnums=1)
+    x = np.array([-2, 1.1], "float32")
+    fn = track(functools.partial(power, x))
+    np.testing.assert_array_equal(fn(70), power(x, 70))
+    assert primitives(fn.provenance()) == ["integer_pow"]
 
 
 @pytest.mark.parametrize("donated", [(), (0,)])

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 
 from . import internals
+from .wrappers import unwrap
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -49,14 +50,15 @@ class Call:
             yield self.structure.filled(self.stand_ins)
 
     def keep_trace(self, jitted: Any, leaves: Sequence[Any]) -> None:
-        """Just after the call, when JAX has the trace of these very arguments in its cache."""
+        """Around the call itself, so that JAX's cache gives both the same trace."""
         # A donated array has lost its layout.
         leaves = [
             stand_in if _was_donated(leaf) and leaf.committed else leaf
             for leaf, stand_in in zip(leaves, self.stand_ins)
         ]
         args, kwargs = self.structure.filled(leaves)
-        self.traced = internals.without_arrays(jitted.trace(*args, **kwargs), self.stand_ins)
+        with jax.disable_jit(False):
+            self.traced = internals.without_arrays(jitted.trace(*args, **kwargs), self.stand_ins)
 
 
 class Signature:
@@ -87,9 +89,11 @@ class Signature:
 
 
 def dynamic_arguments(fn: Callable[..., Any], args: Sequence[Any]) -> list[Any]:
-    """Those that are not static, which are what its executable takes."""
-    static, _ = internals.static_arguments(internals.jitted(fn))
-    return [arg for n, arg in enumerate(args) if n not in static and n - len(args) not in static]
+    """The flat arguments that `fn(*args)` gives to its executable: all that are not static."""
+    wrapper = unwrap(fn)
+    return wrapper.intercept(
+        args, {}, lambda *args, **kwargs: Signature(wrapper.jitted, args, kwargs).leaves
+    )
 
 
 def _was_donated(leaf: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from . import internals, log, targets
+from . import internals, log, targets, wrappers
 from .background import in_background
 from .description import describe
 from .equations import check_size
@@ -57,7 +57,7 @@ def trace_call(
     name = getattr(fn, "__name__", "the function")
     log.info("tracing %s", name)
     with explained(f"tracing {name}"):
-        return internals.trace(fn, args, kwargs)
+        return wrappers.trace(fn, args, kwargs)
 
 
 @contextmanager

@@ -38,7 +38,6 @@ class History:
     def __init__(self, jitted: Any, on_first_call: Callable[[], None]) -> None:
         self.jitted = jitted
         self.latest = Latest()
-        self.clearings = 0
         self._on_first_call = on_first_call
         self._calls: dict[object, Call] = {}
         self._dispatcher: weakref.ref[Any] | None = None  # it holds this history
@@ -56,7 +55,7 @@ class History:
         """The same object for equal signatures, until JAX's cache is cleared."""
         if call := self._calls.get(signature.key):
             return call
-        self.watch_cache()
+        self._watch_cache()
         return self._calls.setdefault(signature.key, signature.call())
 
     def _observe(
@@ -83,7 +82,7 @@ class History:
         report()
         return result, report
 
-    def watch_cache(self) -> None:
+    def _watch_cache(self) -> None:
         """Make sure that the next clearing is noticed."""
         if self._dispatcher is None or (self._sentinel and self._sentinel()):
             return
@@ -96,7 +95,6 @@ class History:
         self._sentinel = internals.watch_cache(self.jitted, cleared)
 
     def _forget(self) -> None:
-        self.clearings += 1
         self._calls = {}
         if self._dispatcher and (dispatcher := self._dispatcher()):
             internals.clear_dispatcher(dispatcher)

@@ -115,7 +115,7 @@ def _runner(compiled: Any, fn: Callable[..., Any], args: Sequence[Any]) -> Calla
 
     from covan_jax.capture.calls import dynamic_arguments
 
-    leaves, structure = jax.tree.flatten(dynamic_arguments(fn, args))
+    leaves = dynamic_arguments(fn, args)
     if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in leaves):
         raise CovanError(
             "the program's arguments are only shapes, so it cannot run. "
@@ -133,9 +133,9 @@ def _runner(compiled: Any, fn: Callable[..., Any], args: Sequence[Any]) -> Calla
     def run() -> float:
         with explained("running the program"):
             given = [fresh(array) if lost else array for array, lost in zip(placed, donated)]
-            arguments = jax.block_until_ready(jax.tree.unflatten(structure, given))  # type: ignore[no-untyped-call]
+            args, kwargs = compiled.in_tree.unflatten(jax.block_until_ready(given))  # type: ignore[no-untyped-call]
             start = time.perf_counter()
-            jax.block_until_ready(compiled(*arguments))  # type: ignore[no-untyped-call]
+            jax.block_until_ready(compiled(*args, **kwargs))  # type: ignore[no-untyped-call]
             return time.perf_counter() - start
 
     return run

@@ -13,8 +13,9 @@ import jaxlib.version
 import numpy as np
 
 import hlo
-from covan_jax.capture import internals
-from covan_jax.compiling import compile_and_follow
+from covan_jax.capture import CaptureError, internals
+from covan_jax.capture.compilation import trace_call
+from covan_jax.compiling import follow_traced
 from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.taps.holders import Holders
@@ -44,13 +45,16 @@ class Compilation:
         progress: Progress | None = None,
         **settings: Any,
     ) -> None:
-        """`settings` are those of `follow_traced`."""
-        jitted, self.options = internals.jitted(fn), settings.get("compiler_options")
-        self.record, self.compiled = compile_and_follow(
-            jitted, args, kwargs, folder=folder, progress=progress, **settings
+        """`fn` is a function or its finished trace. `settings` are those of `follow_traced`."""
+        try:
+            self.traced = trace_call(fn, args, kwargs)
+        except CaptureError as error:
+            raise CovanError(str(error)) from error.__cause__
+        self.options = settings.get("compiler_options")
+        self.record, self.compiled = follow_traced(
+            self.traced, folder=folder, progress=progress, **settings
         )
         self.holders = Holders(self.record)
-        self.traced = jitted.trace(*args, **kwargs)
         self.jaxpr = internals.traced_jaxpr(self.traced)
 
     @cached_property

@@ -1,16 +1,20 @@
 """`tap` and `postprocess`: a function that also returns tensors from inside itself."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import jax
 from rich.console import RenderableType
 
-from covan_jax.capture.calls import Signature
+from covan_jax.capture.calls import Call, Signature
+from covan_jax.capture.errors import CaptureError, explained
+from covan_jax.capture.history import History
+from covan_jax.capture.wrappers import Wrapper
 from covan_jax.errors import CovanError
 from covan_jax.explain.phrases import cut_table
 from covan_jax.record.record import Record
@@ -84,22 +88,26 @@ jax.tree_util.register_pytree_node(
 
 
 class Compilations:
-    """Those of one jitted function, which all its taps share."""
+    """Those of one tracked function, which all its taps share. Each lasts as long as its call."""
 
-    def __init__(self, jitted: Any) -> None:
-        self.jitted = jitted
+    def __init__(self, wrapper: Wrapper, history: History) -> None:
+        self.wrapper, self.history = wrapper, history
         self.lock = threading.RLock()
-        self._known: dict[Hashable, Compilation] = {}
+        self._known: WeakKeyDictionary[Call, Compilation] = WeakKeyDictionary()
 
-    def of(self, signature: Signature) -> Compilation:
+    def of(self, call: Call, leaves: Sequence[Any]) -> Compilation:
+        """Of the very trace that the function runs for this call."""
         with self.lock:
-            if signature.key not in self._known:
-                abstract = signature.call().arguments()
-                with TemporaryDirectory(prefix="covan-") as folder, abstract as (args, kwargs):
-                    self._known[signature.key] = Compilation(
-                        self.jitted, args, kwargs, Path(folder)
-                    )
-            return self._known[signature.key]
+            if call.traced is None:
+                try:
+                    with explained("tracing the tapped function"):
+                        call.keep_trace(self.wrapper.jitted, leaves)
+                except CaptureError as error:
+                    raise CovanError(str(error)) from error.__cause__
+            if call not in self._known:
+                with TemporaryDirectory(prefix="covan-") as folder:
+                    self._known[call] = Compilation(call.traced, (), {}, Path(folder))
+            return self._known[call]
 
 
 @dataclass(frozen=True)
@@ -127,7 +135,7 @@ class Tapped:
         require_hook()
         self._compilations, self._attachments = compilations, attachments
         self._max_iterations = max_iterations
-        self._prepared: dict[Hashable, _Prepared] = {}
+        self._prepared: WeakKeyDictionary[Call, _Prepared] = WeakKeyDictionary()
 
     def tap(
         self,
@@ -212,17 +220,17 @@ class Tapped:
         return Tapped(self._compilations, attachments, max_iterations or self._max_iterations)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> tuple[Any, Taps]:
-        signature = Signature(self._compilations.jitted, args, kwargs)
-        if signature.traced:
-            raise CovanError(
-                "a tapped function runs a finished executable, so jit, grad and vmap cannot go "
-                "around it: track and tap the transformed function"
-            )
-        with self._compilations.lock:
-            if signature.key not in self._prepared:
-                self._prepared[signature.key] = self._prepare(self._compilations.of(signature))
-        reader, attachments = self._prepared[signature.key]
-        outputs, readings = reader(signature.leaves)
+        runs: list[tuple[_Prepared, list[Reading]]] = []
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            signature = Signature(self._compilations.wrapper.jitted, args, kwargs)
+            prepared = self._prepared_for(signature)
+            outputs, readings = prepared.reader(signature.leaves)
+            runs.append((prepared, readings))
+            return outputs
+
+        outputs = self._compilations.wrapper.around(run)(*args, **kwargs)
+        (reader, attachments), readings = runs.pop()
         taps, record = Taps(), reader.compilation.record
         for attachment, equations in attachments:
             own = [reading for reading in readings if reading.equation in equations]
@@ -232,6 +240,18 @@ class Tapped:
             )
             taps.about[attachment.selector] = [_about(record, reading) for reading in own]
         return outputs, taps
+
+    def _prepared_for(self, signature: Signature) -> _Prepared:
+        if signature.traced:
+            raise CovanError(
+                "a tapped function runs a finished executable, so jit, grad and vmap cannot go "
+                "around it: track and tap the transformed function"
+            )
+        call = self._compilations.history.call_of(signature)
+        with self._compilations.lock:
+            if call not in self._prepared:
+                self._prepared[call] = self._prepare(self._compilations.of(call, signature.leaves))
+            return self._prepared[call]
 
     def _prepare(self, compilation: Compilation) -> _Prepared:
         record = compilation.record

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
+import numpy as np
 import pytest
 
 import covan_jax.capture
@@ -37,3 +39,11 @@ def run_script(*arguments, **environment):
     variables = {key: value for key, value in (os.environ | environment).items() if value}
     command = [sys.executable, SCRIPT, *arguments]
     return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=300)
+
+
+def primitives(provenance):
+    return [equation.primitive for equation in provenance.tables.equations]
+
+
+def assert_same(first, second):
+    jax.tree.map(np.testing.assert_array_equal, first, second)

@@ -107,5 +107,3 @@ def test_a_step_that_nnx_jitted_keeps_its_updates():
 
     equations = covan.trace(step, model, optimiser, model.kernel[...]).tables.equations
     assert {it.direction for it in equations if it.fate == "computed"} == {"forward", "backward"}
-    with pytest.raises(covan.CovanError, match="would lose"):
-        covan.track(step)

@@ -37,12 +37,12 @@ from .jaxprs import (
 )
 from .jit import (
     is_jit_disabled,
+    is_jitted,
     is_transforming,
     jitted,
     placement,
     stand_in,
     static_arguments,
-    trace,
     type_of,
     without_arrays,
 )
@@ -78,6 +78,7 @@ __all__ = [
     "is_dispatcher",
     "is_jaxpr",
     "is_jit_disabled",
+    "is_jitted",
     "is_literal",
     "is_transforming",
     "jitted",
@@ -103,7 +104,6 @@ __all__ = [
     "stand_in",
     "static_arguments",
     "takes_references",
-    "trace",
     "traced_jaxpr",
     "type_name",
     "type_of",

@@ -5,38 +5,23 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
 from jax._src import core
 
-from ..errors import CaptureError
 from .lowering import Traced
+
+
+def is_jitted(fn: object) -> bool:
+    # A bound method, or a wrapper made with `functools.wraps`, shows its function's attributes.
+    return hasattr(fn, "_jit_info") and hasattr(fn, "_cache_size") and not inspect.ismethod(fn)
 
 
 def jitted(fn: Callable[..., Any]) -> Any:
     """`fn` if it is jitted, else `jax.jit(fn)`."""
-    # A bound method, or a wrapper made with `functools.wraps`, shows its function's attributes.
-    is_jitted = hasattr(fn, "_jit_info") and hasattr(fn, "_cache_size") and not inspect.ismethod(fn)
-    if not is_jitted and _jits_itself(fn):
-        raise CaptureError(
-            f"{getattr(fn, '__name__', fn)} is jitted by {type(fn).__module__}, and updates its "
-            "arguments in a way that jax.jit would lose. `covan trace` and `covan run` take it as "
-            "it is; for anything else, write it with jax.jit, nnx.split and nnx.merge"
-        )
-    return fn if is_jitted else jax.jit(fn)
-
-
-def _jits_itself(fn: Callable[..., Any]) -> bool:
-    """As `nnx.jit` does, whose result has JAX's stages around a pure function of its own."""
-    return hasattr(type(fn), "trace") and hasattr(fn, "jitted_fn")
-
-
-def trace(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Traced:
-    if _jits_itself(fn):
-        return fn.trace(*args, **kwargs).traced
-    return jitted(fn).trace(*args, **kwargs)
+    return fn if is_jitted(fn) else jax.jit(fn)
 
 
 def without_arrays(traced: Traced, stand_ins: list[Any]) -> Traced:
