@@ -89,6 +89,21 @@ def extent(modes: Modes) -> int:
     return prod(size for size, stride in modes if stride)
 
 
+def fit(targets: Positions) -> Modes | None:
+    """The map that sends each position to its target, if strides can."""
+    digits, rest = [], targets
+    while len(rest) > 1:
+        stride = int(rest[1])
+        straight = np.append(rest == stride * np.arange(len(rest)), False).argmin()
+        size = next((n for n in range(straight, 1, -1) if len(rest) % n == 0), None)
+        if size is None or stride < 0:
+            return None
+        digits.append((size, stride))
+        rest = rest[::size]
+    modes = joined(reversed(digits))
+    return modes if np.array_equal(locate(modes, np.arange(len(targets))), targets) else None
+
+
 def locate(modes: Modes, positions: Positions) -> Positions:
     """Apply an index map.
 

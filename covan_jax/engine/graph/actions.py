@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import hlo
 from covan_jax.engine.graph.axes import FREE, RULES, SUMMED, Attributes, Axis, covers
+from covan_jax.engine.graph.exchanges import Exchange
+from covan_jax.engine.graph.tilings import Tile, Untile
 from covan_jax.engine.graph.views import Dims, Move, View, bitcast, transposition
 from hlo import Instruction, Operation, Shape, opcodes, semantics
 
@@ -34,6 +36,7 @@ class Kind(Enum):
     CARRY = auto()  # what a loop's body is given on each iteration
     EXIT = auto()  # a carry after the last iteration
     BRANCH = auto()  # the result of the branch taken
+    SHARD = auto()  # blocks of a tensor, with anything as padding; only a check has these
     INDUCTION = auto()  # a start, and a constant step for each iteration; only a check has these
     ARRANGE = auto()  # a view written out, where strides cannot follow it further
 
@@ -56,13 +59,16 @@ class Action:
     shape: Shape
     axes: Sequence[Axis] | None = None
     elementwise: bool = False
-    moves: tuple[Move, ...] | None = None
+    moves: tuple[Move | Tile | Untile, ...] | None = None
     bound: semantics.Bound | None = None
     result: int | None = None  # which leaf, if `bound` gives a tuple
     combiner: str | None = None
     effect: bool = False
     fill: bool = False  # a constant whose elements are all equal
     commutative: bool = False
+    devices: int = 1  # if it reads more than its operands on the device that runs it
+    exchange: Exchange | None = None  # of a collective
+    placed: View | None = None  # of an argument, on its whole
     forms: dict[Hashable, Form | None] = field(default_factory=dict)
     moved: dict[View, View] = field(default_factory=dict)
     silent: bool = field(init=False)  # it only shows its operand, by `moves`

@@ -4,6 +4,8 @@ from collections.abc import Hashable
 
 from covan_jax.engine.graph.actions import PLACEMENT, Action, Form, Function, Kind, describe
 from covan_jax.engine.graph.forms import loop_nest
+from covan_jax.engine.graph.placement import Placement
+from covan_jax.engine.graph.tilings import Tile
 from covan_jax.engine.graph.views import View, plain_view, view
 from hlo import Computation, Instruction, Operation, Shape, semantics, split_operand
 from hlo.semantics.interpreter import Computations
@@ -19,6 +21,7 @@ _SELF_CONTAINED = (semantics.ELEMENTWISE - {"clamp", "compare", "convert", "sele
 
 class Actions:
     def __init__(self) -> None:
+        self.placement = Placement()
         self.of_operation: dict[Operation, Action] = {}
         self._of_use: dict[Hashable, Action] = {}
         self._by_behaviour: dict[Hashable, Action] = {}
@@ -36,6 +39,25 @@ class Actions:
             opcode = kind.name.lower()
             self._by_behaviour[key] = Action(kind, opcode, (opcode, name), shape, moves=moves)
         return self._by_behaviour[key]
+
+    def argument(self, number: int, leaf: int, shape: Shape) -> Action:
+        """A device's part of an argument is a view of the whole, and so in its class."""
+        tiling = self.placement.tiling(number, leaf, shape)
+        whole = tiling.padded if tiling else shape.dims
+        key = Kind.PARAMETER, number, leaf, shape.dtype, shape.dims, tiling
+        if key not in self._by_behaviour:
+            placed = Tile(tiling).apply(plain_view(whole)) if tiling else plain_view(whole)
+            name = "parameter", number, leaf, whole
+            self._by_behaviour[key] = Action(Kind.PARAMETER, name[0], name, shape, placed=placed)
+        return self._by_behaviour[key]
+
+    def crossings(self, line: Instruction, given: list[Instruction]) -> list[Action]:
+        """For each tensor, the silent step into or out of a `shard_map`, if the line is that."""
+        actions = []
+        for move, shape in zip(self.placement.crossings(line, given), line.shape.leaves()):
+            action = Action(Kind.MOVE, "shard_map", "shard_map", shape, moves=(move,))
+            actions.append(self._by_behaviour.setdefault((move, shape.dtype), action))
+        return actions
 
     def of(
         self,
@@ -66,6 +88,8 @@ class Actions:
 
     def form(self, action: Action, views: tuple[View, ...], order: int) -> Form | None:
         """`order` compares the classes of two operands, to settle a tie between their places."""
+        if action.placed:
+            return Form(self.label(action.name), False, action.placed)
         if action.axes is None and not action.elementwise:
             read = tuple((operand.dims, operand.modes) for operand in views)
             dims = action.shape.dims

@@ -41,6 +41,7 @@ class Change:
     rewired: dict[Node, tuple[Node, ...]]  # with their old operands
     added: list[Node]  # whether live or not
     complete: bool  # no node is in both
+    partitions: bool = False  # the step gives each device its own part of the program
 
     def old_operands(self, node: Node) -> tuple[Node, ...]:
         """Of dead nodes too: one that was rewired as it died reads nodes that have no class."""

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from covan_jax.engine.graph.actions import Action, Kind, misfit
+from covan_jax.engine.graph.actions import Action, Form, Kind, misfit
 from covan_jax.engine.graph.alphabet import Actions
+from covan_jax.engine.graph.devices import Mask, either
+from covan_jax.engine.graph.indices import Indices
 from covan_jax.engine.graph.nodes import Class, Loop, Node, Signature
-from covan_jax.engine.graph.views import View, plain_view, view
+from covan_jax.engine.graph.views import View, written_out
 from covan_jax.modes import Modes, compose, extent, inverse
 from hlo import array_type, parse_shape
 
@@ -30,6 +32,8 @@ class Quotient:
         self.actions = actions
         self._classes: dict[Signature, Class] = {}
         self._effects: dict[Class, Node] = {}  # two effects are two, however alike
+        self._indices = Indices()
+        self._masks: dict[tuple[Form, tuple[Class, ...]], Mask | None] = {}
         self.find: Callable[[Signature], Class | None] = self._classes.get
 
     def observe(
@@ -46,9 +50,39 @@ class Quotient:
         if form is None:
             return None
         label, swapped, shown = form
+        if shown.spread and action.shape.size == 1:
+            label, shown = self._index(action, operands, views, form)
         return (label, *(operands[::-1] if swapped else operands)), shown
 
-    def classify(self, node: Node) -> None:
+    def _index(
+        self, action: Action, operands: tuple[Class, ...], views: tuple[View, ...], form: Form
+    ) -> tuple[int, View]:
+        """A scalar that only the device's number decides is held once for each of its values."""
+        key, shown = (form, operands), form.view
+        if key not in self._masks:
+            self._masks[key] = self._indices.mask(action, operands, views, shown.devices)
+        if (mask := self._masks[key]) is None:
+            return form.label, shown
+        label = self.actions.label((form.label, shown.modes))
+        return label, written_out(shown.dims, mask, shown.devices)
+
+    def classify_all(self, nodes: list[Node]) -> None:
+        """Operands come first. A carry differs between the devices on which its update does."""
+        spreads: dict[Node, Mask] = {}
+        devices = self.actions.placement.devices
+        while True:
+            for node in nodes:
+                self.classify(node, spreads.get(node, ()) if spreads else ())
+            settled = True
+            for node in nodes if devices > 1 else ():
+                if node.action.kind is Kind.CARRY:
+                    own = node.view.spread
+                    spreads[node] = either((own, *(o.view.spread for o in node.operands)), devices)
+                    settled &= extent(spreads[node]) == extent(own)
+            if settled:
+                return
+
+    def classify(self, node: Node, spread: Mask = ()) -> None:
         """Its operands have their classes already. A carry's are filled in by `close`."""
         action = node.action
         if action.silent:
@@ -61,7 +95,7 @@ class Quotient:
             return
         node.base = node
         if action.kind in _UNIQUE:
-            node.view = plain_view(action.shape.dims)
+            node.view = written_out(action.shape.dims, spread, self.actions.placement.devices)
             node.cls = Class((), action, (), (), node.view, node)
             return
         operands = tuple([operand.cls for operand in node.operands])
@@ -161,23 +195,23 @@ class Quotient:
         return self.actions.label((signature[0], repeat)), *signature[1:]
 
     def _move(self, node: Node, cls: Class, source: View) -> tuple[Class, View]:
-        modes, strided = source.modes, True
+        shown, strided = source, True
         for move in node.action.moves or ():
-            moved = move.apply(modes)
+            moved = move.apply(shown)
             if moved is None:
-                cls, arranged = self._arrange(node, cls, view(move.source, modes))
-                moved, strided = move.apply(arranged.modes), False
+                cls, arranged = self._arrange(node, cls, shown.reshaped(move.source))
+                moved, strided = move.apply(arranged), False
                 if moved is None:
                     raise misfit(node.instruction)
-            modes = moved
-        shown = view(node.action.shape.dims, modes)
+            shown = moved
+        shown = shown.reshaped(node.action.shape.dims)
         if strided:
             node.action.moved[source] = shown
         return cls, shown
 
     def _arrange(self, node: Node, cls: Class, source: View) -> tuple[Class, View]:
         """A class whose array is this view written out. It never has members."""
-        shown = plain_view(source.dims)
+        shown = written_out(source.dims, source.spread, source.devices)
         if source is shown or len(source.modes) < 2:
             return cls, source
         shape = parse_shape(array_type(cls.action.shape.dtype, source.dims))
@@ -192,7 +226,8 @@ class Quotient:
 
 def transfer(former: Class, shown: View, node: Node) -> Transfer:
     """For a node that had the view `shown` on the class `former`."""
-    modes = compose(inverse(shown.modes), node.view.modes)
+    devices = max(shown.devices, node.view.devices)
+    modes = compose(inverse(shown.over(devices)), node.view.over(devices))
     whole = modes is not None and extent(modes) == node.cls.size
     return Transfer(former, node.cls, modes if whole else None)
 

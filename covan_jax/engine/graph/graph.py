@@ -38,16 +38,18 @@ class Graph:
         """Go on to another module. Without `reuse`, all its nodes are new."""
         check_limits(module)
         self.module = module
+        partitions = self.quotient.actions.placement.advance(module)
+        reuse = reuse and not partitions
         if not reuse:
             self.unfolding.clear()
         self.unfolding.update(module)
         new, rewired = self._outline(), self.unfolding.rewired
         born, died = _update_liveness(self.outline, new, rewired)
         change = Change(self.outline, new, born, died, rewired, self.unfolding.added, not reuse)
+        change.partitions = partitions
         if not _in_order(born, change.added):
             return self.redo(change)
-        for node in born:
-            self.quotient.classify(node)
+        self.quotient.classify_all(born)
         for loop in new.loops:
             self.quotient.close(loop, only_fresh=True)
         return change

@@ -103,7 +103,7 @@ class Class:
 def _literal_steps(action: Action, operands: tuple[Class, ...]) -> int:
     """How many steps compute it from printed constants alone, or 0 if none do."""
     if not operands:
-        return int(action.kind is Kind.CONSTANT or action.opcode == "iota")
+        return int(action.kind is Kind.CONSTANT or action.opcode in ("iota", "partition-id"))
     if not operands[0].literal or action.effect:
         return 0
     steps = [operand.literal for operand in operands]

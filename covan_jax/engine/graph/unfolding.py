@@ -66,7 +66,7 @@ class Unfolding:
             self._remove(nodes)
         made = []
         for k, leaf in enumerate(parameter.shape.leaves()):
-            action = self.actions.structural(Kind.PARAMETER, leaf, (number, k))
+            action = self.actions.argument(number, k, leaf)
             made.append(self._node(action, (), leaf, parameter, self.entry))
         return shaped_like(parameter.shape, iter(made))
 
@@ -239,7 +239,14 @@ class Unfolding:
     def _custom_call(
         self, line: Instruction, operands: tuple[Value, ...], context: Context
     ) -> Value:
-        shapes = [node.shape for node in leaves(operands)]
+        flat = list(leaves(operands))
+        if crossings := self.actions.crossings(line, [node.instruction for node in flat]):
+            parts = zip(crossings, flat, line.shape.leaves())
+            made = [
+                self._node(action, (node,), leaf, line, context) for action, node, leaf in parts
+            ]
+            return shaped_like(line.shape, iter(made))
+        shapes = [node.shape for node in flat]
         body = semantics.library_body(line, shapes) if len(shapes) == len(operands) else None
         if body is None:
             return self._work(line, operands, context)

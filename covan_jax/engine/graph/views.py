@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from math import prod
 
-from covan_jax.modes import Modes, joined, plain, split
+from covan_jax.engine.graph.devices import packed
+from covan_jax.modes import Modes, extent, joined, plain, split
 from hlo import Shape
 
 Dims = tuple[int, ...]
@@ -13,16 +14,48 @@ Dims = tuple[int, ...]
 
 @dataclass(frozen=True, eq=False, slots=True)
 class View:
-    """Made by `view`, which gives one object for one value."""
+    """Made by `view` or `on_devices`, which give one object for one value.
 
-    dims: Dims
-    modes: Modes
-    size: int
+    Where devices hold different tensors, the device is the leading digit of a position.
+    """
+
+    dims: Dims  # on one device
+    modes: Modes  # `spread`, and then `local`
+    size: int  # on all of `devices`
+    devices: int  # 1 if all hold the same
+    spread: Modes
+    local: Modes
+
+    def over(self, devices: int) -> Modes:
+        """Its map with the device as a digit, also if all hold the same."""
+        return self.modes if self.spread else joined([(devices, 0), *self.modes])
+
+    def reshaped(self, dims: Dims) -> "View":
+        return on_devices(dims, self.modes, self.devices)
 
 
 @cache
 def view(dims: Dims, modes: Modes) -> View:
-    return View(dims, modes, prod(dims))
+    return View(dims, modes, prod(dims), 1, (), modes)
+
+
+@cache
+def on_devices(dims: Dims, modes: Modes, devices: int) -> View:
+    if devices == 1:
+        return view(dims, modes)
+    parts = split(modes, (devices, prod(dims)))
+    if parts is None:
+        raise ValueError(f"{modes} is no map of {devices} tensors of {dims}")
+    spread, local = map(joined, parts)
+    if extent(spread) == 1:
+        return view(dims, local)
+    return View(dims, modes, devices * prod(dims), devices, spread, local)
+
+
+def written_out(dims: Dims, spread: Modes, devices: int) -> View:
+    """Row-major, with a tensor for each of the devices that `spread` tells apart."""
+    size = prod(dims)
+    return on_devices(dims, joined([*packed(spread, size), *plain(size)]), devices if spread else 1)
 
 
 @cache
@@ -41,17 +74,14 @@ class Move:
     places: Dims
     dims: Dims
 
-    def apply(self, modes: Modes) -> Modes | None:
-        parts = split(modes, self.source)
+    def apply(self, shown: View) -> View | None:
+        parts = split(shown.local, self.source)
         if parts is None:
             return None
         placed = dict(zip(self.places, parts))
-        return joined(
-            digit
-            for d, size in enumerate(self.dims)
-            # A dimension of 1 can be stretched, as a new one is.
-            for digit in placed.get(d) or ((size, 0),)
-        )
+        # A dimension of 1 can be stretched, as a new one is.
+        digits = [digit for d, n in enumerate(self.dims) for digit in placed.get(d) or ((n, 0),)]
+        return on_devices(self.dims, joined([*shown.spread, *digits]), shown.devices)
 
 
 def transposition(source: Dims, order: Dims) -> tuple[Move, ...]:
