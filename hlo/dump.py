@@ -36,6 +36,7 @@ class Stage:
     leap: bool = False  # Passes that were not dumped lie between the stage before and this.
 
     def read(self) -> str:
+        """The module's text, as `read_text` gives it."""
         return read_text(self.path)
 
 
@@ -62,15 +63,42 @@ class Dump:
 
 
 def find_dumps(path: str | os.PathLike[str]) -> list[Dump]:
-    """The compilations in a folder, oldest first, or the one that a single HLO file is.
+    """Find all the compilations at a path. No stage is read yet.
 
-    The modules that XLA compiles for itself, as when it autotunes, are left out.
+    Args:
+        path: The folder of `--xla_dump_to`, or a single HLO file.
+
+    Returns:
+        Them, oldest first, without those that XLA compiles for itself, as when it autotunes.
+
+    Raises:
+        DumpError: The path cannot be read.
+
+    Example:
+        >>> [dump.name for dump in find_dumps("dump")]
+        ['jit_step']
     """
     return _without_helpers(_all_dumps(Path(path)))
 
 
 def open_dump(path: str | os.PathLike[str], module: str | int | None = None) -> Dump:
-    """The one compilation at `path`, or the one with the name or number `module`."""
+    """Find one compilation. No stage is read yet.
+
+    Args:
+        path: The folder of `--xla_dump_to`, or a single HLO file.
+        module: The compilation's name or number, if there are several.
+
+    Returns:
+        The compilation, with its stages in order.
+
+    Raises:
+        DumpError: The path cannot be read, or not exactly one compilation fits.
+
+    Example:
+        >>> dump = open_dump("dump", "step")
+        >>> dump.name, dump.has_first, dump.has_last
+        ('jit_step', True, True)
+    """
     everything = _all_dumps(Path(path))
     dumps = _without_helpers(everything)
     if not dumps:
@@ -92,15 +120,30 @@ def open_dump(path: str | os.PathLike[str], module: str | int | None = None) -> 
 
 
 def read_text(path: Path) -> str:
-    """The text of a dumped file, gunzipped if its name ends in `.gz`."""
+    """Read a dumped file.
+
+    Args:
+        path: It is gunzipped if its name ends in `.gz`.
+
+    Returns:
+        Its text, with Unix line ends.
+
+    Raises:
+        DumpError: It cannot be read as UTF-8, or is past the limit for one file.
+
+    Example:
+        >>> read_text(open_dump("dump").stages[0].path)[:18]
+        'HloModule jit_step'
+    """
     try:
         if _size(path) > MAX_FILE_BYTES:
             raise DumpError(f"{path} is past the limit of {MAX_FILE_BYTES:,} bytes for one file")
         opener = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "rt", encoding="utf-8") as file:  # utf-8-sig takes twice as long
-            return file.read().removeprefix("\ufeff")
+        with opener(path, "rb") as file:  # Text mode takes twice as long.
+            text: str = file.read().decode().removeprefix("\ufeff")
     except (OSError, EOFError, UnicodeError, zlib.error) as error:
         raise DumpError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _size(path: Path) -> int:
@@ -115,10 +158,11 @@ def _all_dumps(path: Path) -> list[Dump]:
     try:
         if path.is_file():
             return [_single_file(path)]
-        files = sorted(file for file in path.iterdir() if file.is_file())
+        with os.scandir(path) as entries:
+            names = sorted(entry.name for entry in entries if entry.is_file())
     except OSError as error:
         raise DumpError(f"cannot read {path}: {error.strerror}") from None
-    return [compilation.dump() for compilation in _compilations(files)]
+    return [compilation.dump() for compilation in _compilations([path / name for name in names])]
 
 
 def _without_helpers(dumps: list[Dump]) -> list[Dump]:

@@ -75,6 +75,7 @@ class Computation:
     parameters: tuple[Instruction, ...]  # By number.
     called: tuple[str, ...]  # The computations that its instructions name, each once.
     attributes: Mapping[str, str]  # Those after the closing brace, such as `execution_thread`.
+    callers: tuple[Instruction, ...]  # Its instructions that name a computation.
 
     def __repr__(self) -> str:
         return f"<computation %{self.name} of {len(self.instructions)} instructions>"

@@ -29,10 +29,11 @@ def link_computation(
         roots = [replace(instructions[-1], is_root=True)]
         instructions = [*instructions[:-1], *roots]
     parameters = _parameters(instructions)
-    called = dict.fromkeys([callee for i in instructions if i.called for callee in i.called])
     if not _plainly_ordered(instructions):
         instructions = _ordered(instructions, _inputs, "instruction")
-    return Computation(name, tuple(instructions), roots[0], parameters, tuple(called), attributes)
+    callers = tuple([instruction for instruction in instructions if instruction.called])
+    called = tuple({callee: None for caller in callers for callee in caller.called})
+    return Computation(name, tuple(instructions), roots[0], parameters, called, attributes, callers)
 
 
 def link_module(computations: Sequence[Computation]) -> tuple[Computation, ...]:
@@ -47,7 +48,7 @@ def link_module(computations: Sequence[Computation]) -> tuple[Computation, ...]:
 
 
 def _parameters(instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
-    found = [i for i in instructions if i.operation.opcode == "parameter"]
+    found = [i for i in instructions if not i.operands and i.operation.opcode == "parameter"]
     by_number = {parameter.operation.literal: parameter for parameter in found}
     try:
         return tuple([by_number[str(number)] for number in range(len(found))])
@@ -59,12 +60,11 @@ def _parameters(instructions: Sequence[Instruction]) -> tuple[Instruction, ...]:
 def _plainly_ordered(instructions: Sequence[Instruction]) -> bool:
     """The quick test that nearly every dumped computation passes."""
     defined: set[str] = set()
-    define, knows = defined.add, defined.issuperset
     for instruction in instructions:
-        is_plain = knows(instruction.operands) and not instruction.control_predecessors
-        if not is_plain and not knows(_inputs(instruction)):
+        is_plain = defined.issuperset(instruction.operands) and not instruction.control_predecessors
+        if not is_plain and not defined.issuperset(_inputs(instruction)):
             return False
-        define(instruction.name)
+        defined.add(instruction.name)
     return len(defined) == len(instructions)
 
 

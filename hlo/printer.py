@@ -1,12 +1,12 @@
 """The IR as text that XLA reads."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from hlo.ir import CALL_LIST_KEYS, Computation, Instruction, Module
 from hlo.scanner import NAME
 
-_DEFINITION = re.compile(rf"\s*+(?:ROOT\s++)?%?({NAME}) = ")
+_LINE = re.compile(rf"(?:[^\S\n]*+(?:ROOT[^\S\n]++)?%?({NAME}) = )?+.*+\n?")  # with what it defines
 
 
 def to_text(module: Module) -> str:
@@ -44,17 +44,20 @@ def instruction_text(instruction: Instruction, metadata: bool = True) -> str:
         >>> instruction_text(module.entry.root)
         'ROOT %pair = (f32[2], f32[2]) tuple(%x, %y)'
     """
-    attributes = {**instruction.attributes, **_call_attributes(instruction)}
+    operation = instruction.operation
+    attributes = {**operation.attributes}
+    if instruction.called:
+        attributes |= _call_attributes(instruction)
     if instruction.control_predecessors:
         attributes["control-predecessors"] = f"{{{_names(instruction.control_predecessors)}}}"
     if metadata and instruction.metadata:
         attributes["metadata"] = instruction.metadata
     if "backend_config" in attributes:  # Last, as XLA has it: it can be very long.
         attributes["backend_config"] = attributes.pop("backend_config")
-    inside = instruction.operation.literal or _names(instruction.operands)
+    inside = operation.literal or _names(instruction.operands)
     return (
         f"{'ROOT ' if instruction.is_root else ''}%{instruction.name} = "
-        f"{instruction.shape} {instruction.opcode}({inside}){_listed(attributes)}"
+        f"{operation.shape!s} {operation.opcode}({inside}){_listed(attributes)}"
     )
 
 
@@ -71,8 +74,7 @@ def instruction_lines(text: str) -> dict[str, int]:
         >>> instruction_lines(to_text(module))
         {'x': 4, 'y': 5, 'pair': 6}
     """
-    matches = map(_DEFINITION.match, text.split("\n"))
-    return {match[1]: number for number, match in enumerate(matches, 1) if match}
+    return {name: number for number, name in enumerate(_LINE.findall(text), 1) if name}
 
 
 def _computation_text(computation: Computation, is_entry: bool) -> str:
@@ -92,9 +94,12 @@ def _call_attributes(instruction: Instruction) -> dict[str, str]:
     }
 
 
-def _names(names: Iterable[str]) -> str:
-    return ", ".join(f"%{name}" for name in names)
+def _names(names: Sequence[str]) -> str:
+    return "%" + ", %".join(names) if names else ""
 
 
 def _listed(attributes: Mapping[str, str]) -> str:
-    return "".join(f", {key}={value}" for key, value in attributes.items())
+    text = ""
+    for key, value in attributes.items():
+        text += f", {key}={value}"
+    return text

@@ -48,11 +48,12 @@ def leaves(value: Any) -> Iterator[Any]:
         >>> list(leaves((1, (2, 3))))
         [1, 2, 3]
     """
-    if isinstance(value, tuple):
-        for element in value:
+    elements = value if isinstance(value, tuple) else (value,)
+    for element in elements:
+        if isinstance(element, tuple):
             yield from leaves(element)
-    else:
-        yield value
+        else:
+            yield element
 
 
 def shaped_like(shape: Shape, items: Iterator[Any]) -> Any:
@@ -150,10 +151,9 @@ def unfold(module: Module) -> CallSite:
         ['x', 'y', 'pair']
     """
     by_name = {c.name: {i.name: i for i in c.instructions} for c in module.computations}
-    callers = {c.name: [i for i in c.instructions if i.called] for c in module.computations}
     entry = CallSite(module.entry, by_name[module.entry.name], None, "")
     for site in entry.walk():
-        for instruction in callers[site.computation.name]:
+        for instruction in site.computation.callers:
             caller = Instance(site, instruction)
             prefix = f"{caller.id}/" if instruction.opcode == "call" else site.prefix
             site.callees[instruction.name] = [

@@ -15,7 +15,7 @@ def check_limits(module: Module) -> None:
         depth[name], size[name] = 1, len(computation.instructions)
         if computation.called:
             depth[name] += max(map(depth.__getitem__, computation.called))
-            size[name] += sum(size[c] for step in computation.instructions for c in step.called)
+            size[name] += sum([size[c] for caller in computation.callers for c in caller.called])
     if depth[module.entry.name] > MAX_NESTING:
         raise CovanError(f"{module.name} nests its calls past the limit of {MAX_NESTING}")
     if size[module.entry.name] > MAX_INSTRUCTIONS:

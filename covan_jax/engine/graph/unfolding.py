@@ -107,7 +107,7 @@ class Unfolding:
             for line in context.made.keys() - computation.instructions:
                 self._remove(context.made.pop(line))
         if context.callees:
-            callers = {line.name: line.opcode for line in computation.instructions if line.called}
+            callers = {line.name: line.opcode for line in computation.callers}
             for name, (callee, *_) in list(context.callees.items()):
                 if callee.caller and callers.get(name) != callee.caller.opcode:
                     self._remove_callees(context, name)
