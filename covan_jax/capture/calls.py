@@ -57,7 +57,7 @@ class Call:
             for leaf, stand_in in zip(leaves, self.stand_ins)
         ]
         args, kwargs = self.structure.filled(leaves)
-        with jax.disable_jit(False):
+        with jax.disable_jit(False), internals.noting_rules():
             self.traced = internals.without_arrays(jitted.trace(*args, **kwargs), self.stand_ins)
 
 

@@ -66,7 +66,8 @@ class History:
         with suppress(Exception):  # it is for JAX to refuse bad arguments, in its own words
             signature = Signature(self.jitted, args, kwargs)
             call, leaves = self.call_of(signature), signature.leaves
-        result = proceed(*args, **kwargs)
+        with internals.noting_rules():
+            result = proceed(*args, **kwargs)
 
         if self.latest.call is None:
             self._on_first_call()

@@ -81,6 +81,8 @@ class Stacks:
         for code, offset in internals.stack(equation):
             if not _is_machinery(code.co_filename):
                 places.append(self._place(code, offset))
+            elif code is internals.RULE_BOUNDARY and entered:
+                break
             elif code.co_name.startswith(internals.TRACING_FUNCTIONS):
                 if entered:
                     break

@@ -63,7 +63,8 @@ def trace(fn: Function, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inter
     if isinstance(fn, jax.stages.Traced):
         return fn
     wrapper = unwrap(fn)
-    return wrapper.intercept(args, kwargs, wrapper.jitted.trace)
+    with internals.noting_rules():
+        return wrapper.intercept(args, kwargs, wrapper.jitted.trace)
 
 
 def _find(fn: Any) -> Wrapper | None:

@@ -72,7 +72,8 @@ class Watcher:
         try:
             keep = self._prepare(jitted, args, kwargs)  # before donation deletes the arguments
             try:
-                result = proceed(*args, **kwargs)
+                with internals.noting_rules():
+                    result = proceed(*args, **kwargs)
             except jax.errors.JaxRuntimeError:  # such as running out of memory
                 keep()
                 raise

@@ -60,8 +60,10 @@ from .lowering import (
     traced_jaxpr,
 )
 from .retargeting import lowering_for, move_to
+from .rules import RULE_BOUNDARY, noting_rules
 
 __all__ = [
+    "RULE_BOUNDARY",
     "TRACING_FUNCTIONS",
     "Jaxpr",
     "Lowered",
@@ -88,6 +90,7 @@ __all__ = [
     "lowering_for",
     "module_name",
     "move_to",
+    "noting_rules",
     "opened",
     "past_persistent_cache",
     "placement",

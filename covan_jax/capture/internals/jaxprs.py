@@ -13,6 +13,8 @@ from jax._src.lib import xla_client
 from jax.extend.core import ClosedJaxpr
 from jax.extend.core import Jaxpr as Open
 
+from .rules import without_interpreters
+
 Jaxpr = Any  # open or closed; newer releases have one class for both
 
 TRACING_FUNCTIONS = ("trace_to_jaxpr", "trace_to_subjaxpr")
@@ -75,7 +77,7 @@ def without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
 def stack(equation: Any) -> Iterator[tuple[CodeType, int]]:
     """The code and the bytecode offset of each frame that made the equation, innermost first."""
     traceback = equation.source_info.traceback
-    return zip(*traceback.raw_frames()) if traceback else iter(())
+    return without_interpreters(*traceback.raw_frames()) if traceback else iter(())
 
 
 def position(code: CodeType, offset: int) -> tuple[int, int]:
