@@ -16,9 +16,7 @@ from .description import describe
 from .equations import check_size
 from .errors import CaptureError, explained
 from .gpus import TARGETS, check_machine
-from .stablehlo import LARGEST_LISTED_CONSTANT, elided_elements
-
-MAX_DUMPED_ELEMENTS = 250_000  # each costs about 11 bytes in each of about 60 stages
+from .stablehlo import LARGEST_LISTED_CONSTANT, MAX_DUMPED_ELEMENTS, elided_elements
 
 _MEMORY_TOTALS = ("argument", "output", "alias", "temp", "generated_code")
 _METADATA = re.compile(r', metadata=\{(?:"(?:\\.|[^"\\])*"|[^}"])*\}')

@@ -11,7 +11,8 @@ from . import internals
 from .equations import Unfolded
 from .files import is_users, project_root
 from .marks import MARK, Marked
-from .stablehlo import LARGEST_LISTED_CONSTANT, read_listing
+from .signature import constant_digests, signature
+from .stablehlo import LARGEST_LISTED_CONSTANT, MAX_DUMPED_ELEMENTS, elided_elements, read_listing
 
 
 def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[str, Any]:
@@ -21,6 +22,7 @@ def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[st
     unfolded = Unfolded(marked, lines)
     lowered = internals.lower(traced, marked.jaxpr, lowering_platform)
     listing = read_listing(internals.stablehlo_text(lowered, LARGEST_LISTED_CONSTANT))
+    elided = elided_elements(listing.text) > MAX_DUMPED_ELEMENTS
     files = [place.file for place, _ in unfolded.stacks.frames if is_users(place.file)]
     return {
         "name": traced.fun_name,
@@ -39,6 +41,8 @@ def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[st
         "stablehlo": listing.text,
         "stablehlo_marks": listing.marks,
         "marked_hlo": internals.hlo_text(lowered, MARK),
+        "signature": signature(lowered, marked, unfolded),
+        "constants": constant_digests(lowered) if elided else {},
     }
 
 

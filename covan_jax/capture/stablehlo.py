@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .marks import MARK
 
 LARGEST_LISTED_CONSTANT = 256
+MAX_DUMPED_ELEMENTS = 250_000  # each costs about 11 bytes in each of about 60 stages
 
 _ALIAS = re.compile(r"(#loc\d*) = loc\((.*)\)")
 _REFERENCE = re.compile(r"#loc\d*")

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import cached_property
 
 from covan_jax.engine.check.checker import Checker
@@ -11,12 +12,38 @@ from covan_jax.engine.graph.listing import Listing, Row
 from covan_jax.engine.graph.nodes import Node
 from covan_jax.engine.match.pairing import pair_nodes
 from covan_jax.engine.match.steps import step
-from hlo import Module, leaves
+from covan_jax.record.constants import is_withheld
+from hlo import Computation, Instruction, Module, Operation, leaves
+
+_WITHHELD = '"array of constants"'
 
 
 def align(old: Module, new: Module) -> "Alignment":
-    graph = Graph.of(old)
-    return Alignment(Listing(graph), new)
+    graph = Graph.of(_comparable(old))
+    return Alignment(Listing(graph), _comparable(new))
+
+
+def _comparable(module: Module) -> Module:
+    """A constant that is known by its digest alone becomes a call that has the digest for a name.
+
+    Then it is related to the constants with that digest, and is an input to any check.
+    """
+
+    def line(old: Instruction) -> Instruction:
+        if not is_withheld(old.operation.literal):
+            return old
+        attributes = {"custom_call_target": _WITHHELD, "digest": old.operation.literal}
+        return replace(old, operation=Operation("custom-call", old.shape, attributes))
+
+    def computation(old: Computation) -> Computation:
+        if not any(is_withheld(each.operation.literal) for each in old.instructions):
+            return old
+        lines = {each: line(each) for each in old.instructions}
+        return replace(old, instructions=tuple(lines.values()), root=lines[old.root])
+
+    computations = {old: computation(old) for old in module.computations}
+    parts = tuple(computations.values())
+    return replace(module, computations=parts, entry=computations[module.entry])
 
 
 class Alignment:
@@ -135,7 +162,10 @@ class Alignment:
 
 
 def _is_constant(node: Node) -> bool:
-    return node.base.action.kind is Kind.CONSTANT
+    base = node.base
+    if base.action.opcode == "custom-call":
+        return base.instruction.attributes.get("custom_call_target") == _WITHHELD
+    return base.action.kind is Kind.CONSTANT
 
 
 def _other_constants(old: Node, new: Node) -> list[str]:

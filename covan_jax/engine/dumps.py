@@ -15,10 +15,12 @@ from covan_jax.engine.tabulate.annotation import Annotator
 from covan_jax.engine.tabulate.attribution import Attribution
 from covan_jax.engine.tabulate.buffers import add_buffers
 from covan_jax.engine.tabulate.equations import settle_fates, settle_kernels
+from covan_jax.engine.tabulate.signature import add_signature
 from covan_jax.engine.tabulate.skeleton import list_collectives, skeleton
 from covan_jax.errors import CovanError
 from covan_jax.garbage import no_garbage_collection
 from covan_jax.record.record import Record
+from covan_jax.record.redaction import redacted
 from covan_jax.record.tables import Reason, Stage, Tables
 
 Progress = Callable[[int, int, str], None]
@@ -48,6 +50,8 @@ def follow(
             first, *later = dump.stages
             tables = _from_stages(dump, progress) if later else _from_metadata(first)
             add_buffers(tables, dump)
+            add_signature(tables, first.path.parent)
+            tables = redacted(tables)
         tables.program.platform = tables.program.platform or dump.platform
     except hlo.HloError as error:
         raise CovanError(str(error)) from error

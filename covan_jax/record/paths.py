@@ -11,6 +11,15 @@ _PATH = re.compile(
     r'|(?<=")/[^"\n]*\.py(?=")'
     rf"|{_NOT_AFTER_A_NAME}/[\w.@+/-]+\.py\b"
 )
+# Each starts with its slash and looks back from there, which is the quick way to search.
+_QUOTED = r"""/(?<=["']/)(?!/)[^"'\n\\(){}]*/(?=[^"'\n\\/(){}]+/?\\?["'])"""
+_BARE = r"/(?:(?<![\w.)\]>}/~*…+=-]/)|(?<=[^=]=/)|(?<=file:///))(?:[\w.@+~-]+/)+(?=[\w.])"
+_QUOTED_FOLDER, _FOLDER = re.compile(_QUOTED), re.compile(f"{_QUOTED}|{_BARE}")
+
+
+def without_paths(text: str, *, only_quoted: bool = False) -> str:
+    """The text with `…/` in place of the folder of each absolute path."""
+    return (_QUOTED_FOLDER if only_quoted else _FOLDER).sub("…/", text)
 
 
 class Paths:

@@ -13,6 +13,7 @@ from covan_jax.errors import CovanError
 from covan_jax.record import storage
 from covan_jax.record.instructions import InstructionQueries
 from covan_jax.record.liveness import Liveness
+from covan_jax.record.redaction import redacted
 from covan_jax.record.tables import Direction, Frame, Tables
 
 _LINE = re.compile(r"(.+):(\d{1,9})")
@@ -300,3 +301,8 @@ class Record(InstructionQueries):
                 }
             )
         return rows
+
+
+def shareable(record: Record) -> Record:
+    """The record itself, unless it is from an older file that holds data or whole source files."""
+    return record if record.tables.redacted else Record(redacted(record.tables))

@@ -11,6 +11,7 @@ from covan_jax.errors import CovanError
 from covan_jax.files import write_atomically
 from covan_jax.record.integrity import broken_reference
 from covan_jax.record.migration import from_version_1
+from covan_jax.record.redaction import redacted
 from covan_jax.record.tables import Tables
 
 VERSION = 2
@@ -19,7 +20,7 @@ _HEADER = re.compile(rb"covan record (\d{1,6})\n")
 
 
 def save(tables: Tables, path: str | os.PathLike[str]) -> None:
-    content = zlib.compress(msgspec.msgpack.encode(tables), 3)
+    content = zlib.compress(msgspec.msgpack.encode(redacted(tables)), 3)
     write_atomically(path, b"covan record %d\n%b" % (VERSION, content))
 
 

@@ -163,6 +163,17 @@ class Buffer(Struct, array_like=True, gc=False):
     carried: bool  # a loop or a branch passes it on, and did not write it
 
 
+class Signature(Struct):
+    """What decides the program's values, and what its HLO does not say."""
+
+    arguments: list[str]  # each array's position and path, such as "0['params']"
+    names: list[str]  # of the same arrays, as JAX has them: "state['params']"
+    read: list[int]  # the arguments that XLA is given, as its last parameters
+    hoisted: list[str]  # the digests of the constants that it is given before them
+    results: list[str]  # each array's path
+    callbacks: dict[int, str]  # by equation: the digest of the Python code that gives its values
+
+
 class Program(Struct):
     """What was compiled, for what, and its texts."""
 
@@ -174,7 +185,8 @@ class Program(Struct):
     memory: dict[str, int] = {}  # XLA's own totals, in bytes
     jaxpr: str = ""
     stablehlo: str = ""
-    sources: dict[str, str] = {}  # the user's files
+    sources: dict[str, str] = {}  # the user's files, with the lines that are not held left blank
+    signature: Signature | None = None  # none for a dump that covan did not capture
 
 
 class Tables(Struct):
@@ -195,3 +207,4 @@ class Tables(Struct):
     buffers: list[Buffer] = []
     schedule: list[int | None] = []  # instructions; a loop comes after its body
     reasons: list[Reason] = []
+    redacted: bool = False  # only those of an older file are not: see redaction.py

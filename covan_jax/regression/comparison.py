@@ -8,10 +8,11 @@ from covan_jax import log
 from covan_jax.engine import follow
 from covan_jax.findings import Finding
 from covan_jax.garbage import no_garbage_collection
-from covan_jax.record import storage
+from covan_jax.record import constants, storage
 from covan_jax.record.record import Record
 from covan_jax.regression import costs, programs
 from covan_jax.regression.identity import Terms
+from covan_jax.regression.interfaces import Interfaces
 from covan_jax.regression.passes import Passes
 from covan_jax.regression.peaks import PEAK, compare_peaks
 from covan_jax.regression.result import Comparison, Measure, worst_first
@@ -50,7 +51,8 @@ def diff(old: Subject, new: Subject) -> Comparison:
         'same'
     """
     with no_garbage_collection():
-        return compare(Pair(_opened(old), _opened(new)))
+        before = _opened(old)
+        return compare(Pair(before, before if new == old else _opened(new)))
 
 
 def _opened(subject: Subject) -> Record:
@@ -62,38 +64,73 @@ def _opened(subject: Subject) -> Record:
 
 def compare(pair: Pair) -> Comparison:
     old, new = pair.old, pair.new
-    result = Comparison("same", (_label(old), _label(new)), records=(old.record, new.record))
+    result = Comparison("same", (_label(old), _label(new)), records=pair.records)
     result.equations, result.notes = pair.equations, list(_caveats(pair))
     log.info("comparing the peaks of memory")
     peak, result.findings = compare_peaks(pair)
     result.measures = [*_measures(pair), *peak]
     log.info("comparing the kernels and the passes")
-    terms = Terms(optimised=True)
-    before, after = terms.identify(old.final), terms.identify(new.final)
-    level, passes = programs.first_difference(pair), Passes(pair)
+    terms, interfaces = Terms(optimised=True), Interfaces(pair)
+    before, after = terms.identify(old.final), terms.identify(new.final, interfaces.labels)
+    level, passes = programs.first_difference(pair, interfaces.labels), Passes(pair)
     result.passes = passes.changes
-    if before == after:
-        if level or passes.divergence:
-            result.notes.append("The two compilations differ on the way, and end in one program.")
-        if not result.findings:
-            return result
-        result.first_difference = "runtime"
-    elif before.program == after.program:
+    doubts = [] if pair.is_one else [*dict.fromkeys(interfaces.doubts), *_unknown_constants(pair)]
+    result.notes += doubts
+    if before.program != after.program or interfaces.differ or (level and _hides_values(pair)):
+        given = list(interfaces.findings())
+        result.first_difference = "jaxpr" if given and _has_jaxprs(pair) else level or "hlo"
+        result.findings += _explain(pair, passes, result, given, given_otherwise=level is not None)
+    elif before != after:
         result.first_difference = "hlo"
         result.findings.append(Finding("schedule", "change", "the same kernels in another order"))
     else:
-        result.first_difference = level or "hlo"
-        result.findings += _explain(pair, passes, result, given_otherwise=level is not None)
+        if level or passes.divergence:
+            result.notes.append("The two compilations differ on the way, and end in one program.")
+        if not result.findings:
+            result.verdict = "inconclusive" if doubts else "same"
+            return result
+        result.first_difference = "runtime"
     result.verdict = "regressed" if _escalate(pair, result) else "changed"
     result.findings = worst_first(result.findings)
     return result
 
 
+def _has_jaxprs(pair: Pair) -> bool:
+    return bool(pair.old.tables.program.jaxpr and pair.new.tables.program.jaxpr)
+
+
+def _hides_values(pair: Pair) -> bool:
+    """Whether two optimised modules with one text can give other values, if their first stages do.
+
+    That text may lack the elements of constants, and how the devices' results form the outputs.
+    """
+    if constants.elided_types(pair.new.tables.final_text):
+        return True
+    old, new = pair.old.first, pair.new.first
+    if not (old and new) or pair.new.tables.program.devices == 1:
+        return False
+    shardings = programs.manual_shardings(old), programs.manual_shardings(new)
+    return shardings[0] != shardings[1] or bool(pair.relation.other_values)
+
+
+def _unknown_constants(pair: Pair) -> Iterator[str]:
+    """The first stage's digests vouch for what the last stage leaves out."""
+    tables = pair.new.tables  # it lacks what either side lacks
+    if constants.elided_types(tables.final_text) and (
+        pair.new.first is None or constants.elided_types(tables.first_text)
+    ):
+        yield (
+            "The values of large constants were not dumped, and are not compared. "
+            "Trace both programs again, or dump them with --xla_dump_large_constants."
+        )
+
+
 def _explain(
-    pair: Pair, passes: Passes, result: Comparison, *, given_otherwise: bool
+    pair: Pair, passes: Passes, result: Comparison, given: list[Finding], *, given_otherwise: bool
 ) -> list[Finding]:
+    """`given` has the findings on what the two are given and return."""
     findings = compare_structure(pair, passes)
-    asked = list(programs.compare_programs(pair)) if given_otherwise else []
+    asked = [*given, *programs.compare_programs(pair)] if given_otherwise else given
     if not asked:
         # What XLA was given differs at most in its form, so the passes are answerable.
         findings += passes.findings()
@@ -102,7 +139,7 @@ def _explain(
             filter(None, (finding.pass_name for finding in findings)), None
         )
     if not (findings or asked):
-        message = "the same instructions are connected, grouped or given their buffers otherwise"
+        message = "the same instructions are connected, grouped, sharded or given buffers otherwise"
         findings.append(Finding("kernel", "change", message))
     return findings + asked
 
@@ -163,5 +200,3 @@ def _caveats(pair: Pair) -> Iterator[str]:
         yield "No pass can be named. Dump both sides with --xla_dump_hlo_pass_re=.* to see them."
     if pair.relation.inferred:
         yield "The programs differ widely, so which line is which is inferred from their graphs."
-    if any("constant({...})" in side.tables.final_text for side in sides):
-        yield "The values of large constants were not dumped, and are not compared."

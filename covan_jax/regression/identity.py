@@ -4,28 +4,19 @@ Bisimulation looks through fusions, copies and layouts. Here they count, so this
 "the same HLO".
 """
 
-import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import hlo
+from covan_jax.regression.spelling import settings, spelling
 
-# What these hold is a name, a hash of names, or the compiler's notes on the rest.
-_LABELS = frozenset({"channel_id", "origin", "statistics"})
-_NAMED = re.compile(r'"?(?:fingerprint_before_lhs|scheduling_name)"?[=:]"[^"]*",?')
 _OF_THE_MODULE = ("input_output_alias", "buffer_donor", "num_partitions", "replica_count")
 
 
 class Identity(NamedTuple):
     program: Hashable
     schedule: tuple[int, ...]
-
-
-def settings(instruction: hlo.Instruction) -> tuple[tuple[str, str], ...]:
-    """Its attributes, without those that only label it."""
-    kept = (item for item in instruction.attributes.items() if item[0] not in _LABELS)
-    return tuple(sorted((key, _NAMED.sub("", value)) for key, value in kept))
 
 
 class Terms:
@@ -45,24 +36,30 @@ class Terms:
         self._applied: dict[hlo.Computation, int] = {}
         self._schedule: list[int] = []
 
-    def identify(self, module: hlo.Module) -> Identity:
+    def identify(self, module: hlo.Module, labels: Sequence[Hashable] = ()) -> Identity:
+        """The `labels` of the module's parameters stand in place of their numbers."""
         self._terms, self._applied, self._schedule = {}, {}, []
-        header = tuple(module.attributes.get(key) for key in _OF_THE_MODULE)
-        root = self._apply(hlo.unfold(module))
+        header = tuple(spelling(key, module.attributes.get(key, "")) for key in _OF_THE_MODULE)
+        root = self._apply(hlo.unfold(module), labels)
         return Identity((header, root), tuple(self._schedule))
 
     def _number(self, term: Hashable) -> int:
         return self._numbers.setdefault(term, len(self._numbers))
 
-    def _apply(self, site: hlo.CallSite) -> int:
+    def _apply(self, site: hlo.CallSite, labels: Sequence[Hashable] = ()) -> int:
         """A computation on its own parameters, such as a loop's body."""
         computation = site.computation
         if computation not in self._applied:
-            parameters = list(map(self._operation, computation.parameters))
+            parameters = [
+                self._number((labels[k] if labels else k, str(given.shape), settings(given)))
+                for k, given in enumerate(computation.parameters)
+            ]
             counted: list[int] = []
             root = self._run(site, parameters, counted)
             self._schedule += counted
-            self._applied[computation] = self._number((root, *parameters, _multiset(counted)))
+            self._applied[computation] = self._number(
+                (root, *sorted(parameters), _multiset(counted))
+            )
         return self._applied[computation]
 
     def _run(self, site: hlo.CallSite, arguments: Sequence[int], counted: list[int]) -> int:
@@ -99,7 +96,8 @@ class Terms:
     def _operation(self, instruction: hlo.Instruction) -> int:
         operation = instruction.operation
         if operation not in self._operations:
-            term = operation.opcode, str(operation.shape), operation.literal, settings(instruction)
+            literal = "".join(operation.literal.split())
+            term = operation.opcode, str(operation.shape), literal, settings(instruction)
             self._operations[operation] = self._number(term)
         return self._operations[operation]
 

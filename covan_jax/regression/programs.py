@@ -2,27 +2,34 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
+import hlo
 from covan_jax.findings import Finding, Involved, Place
 from covan_jax.regression.identity import Terms
 from covan_jax.regression.result import Level
 from covan_jax.regression.sides import Pair, Side
+from covan_jax.regression.spelling import settings
 from covan_jax.terminal import listed
 from hlo import opcodes
 
 _TYPES = re.compile(r" \w+\[[\d,]*\]")
 _JAXPR_NAMES = re.compile(r"name=\S+|\blet \w+ =|jaxpr=\w+|#.*|\s+")
+_SHARD_MAP = re.compile("GlobalToLocal|LocalToGlobal|FullToShard|ShardToFull")
+_AXIS = re.compile(r'\\+"\w+\\+"')
 _STABLEHLO_NAMES = re.compile(r'@[\w.<>"]+|jax\.(?:result|arg)_info = "[^"]*"')
 
 
-def first_difference(pair: Pair) -> Level | None:
-    """None if XLA is given one program twice, or if what it was given is not known."""
+def first_difference(pair: Pair, labels: Sequence[Hashable]) -> Level | None:
+    """None if XLA is given one program twice, or if what it was given is not known.
+
+    `labels` are those of the new side's parameters.
+    """
     old, new = pair.old, pair.new
     if old.first is None or new.first is None:
         return None
     terms = Terms(optimised=False)
-    if terms.identify(old.first).program == terms.identify(new.first).program:
+    if terms.identify(old.first).program == terms.identify(new.first, labels).program:
         return None
     before, after = old.tables.program, new.tables.program
     if not (before.jaxpr and after.jaxpr):
@@ -34,8 +41,27 @@ def first_difference(pair: Pair) -> Level | None:
         len(texts) == 2 and (one_printer or pair.relation.other_values)
     ):
         return "jaxpr"
+    if one_printer and pair.relation.other_values and _arrays(old.first) != _arrays(new.first):
+        return "jaxpr"  # whose text does not show the arrays that it closes over
     texts = {_STABLEHLO_NAMES.sub("", program.stablehlo) for program in (before, after)}
     return "stablehlo" if len(texts) == 2 else "hlo"
+
+
+def manual_shardings(module: hlo.Module) -> str:
+    """How each `shard_map` splits its operands and joins its results, whatever the axes' names."""
+    boundaries = [
+        str(settings(instruction))
+        for computation in module.computations
+        for instruction in computation.instructions
+        if _SHARD_MAP.search(instruction.attributes.get("custom_call_target", ""))
+    ]
+    axes: dict[str, int] = {}
+    return _AXIS.sub(lambda axis: str(axes.setdefault(axis[0], len(axes))), "".join(boundaries))
+
+
+def _arrays(module: hlo.Module) -> list[str]:
+    instructions = (line for part in module.computations for line in part.instructions)
+    return [line.operation.literal for line in instructions if line.opcode == "constant"]
 
 
 def _equations(side: Side) -> Counter[tuple[str, tuple[str, ...]]]:

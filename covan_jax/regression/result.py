@@ -78,7 +78,7 @@ class Comparison(Displayed):
     """What differs between two compilations or two runs of a program. It prints as a report.
 
     Attributes:
-        verdict: "regressed" if any finding is a regression. Only `check` can be "inconclusive".
+        verdict: "regressed" if any finding is a regression. If "inconclusive", `notes` say why.
         labels: The old and the new side, in words.
         first_difference: The earliest level at which they differ, if any.
         first_pass: The first pass that does something else, if one was observed.

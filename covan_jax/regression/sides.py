@@ -8,11 +8,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 import hlo
 from covan_jax import log
 from covan_jax.engine import align
 from covan_jax.findings import Place
-from covan_jax.record.record import Line, Record
+from covan_jax.record import constants
+from covan_jax.record.record import Line, Record, shareable
 from hlo import opcodes
 
 
@@ -74,11 +77,30 @@ class Side:
         return dict(by_id)
 
 
+def _with_shared_digests(*records: Record) -> list[Record]:
+    """What one side does not know of a constant, the other forgets: it is no difference."""
+    tables = [record.tables for record in records]
+    firsts = constants.equally_elided([own.first_text for own in tables])
+    finals = constants.equally_elided([own.final_text for own in tables])
+    return [
+        record
+        if (first, final) == (record.tables.first_text, record.tables.final_text)
+        else Record(replace(record.tables, first_text=first, final_text=final))
+        for record, first, final in zip(records, firsts, finals)
+    ]
+
+
 class Pair:
-    """Both sides, aligned. `shared` has the common ids that occur on both."""
+    """Both sides, aligned. `shared` has the common ids that occur on both.
+
+    `is_one` if they are one record, which is the same as itself whatever it leaves out.
+    """
 
     def __init__(self, old: Record, new: Record) -> None:
         log.info("aligning %s with %s", old.tables.program.name, new.tables.program.name)
+        self.is_one = old is new
+        self.records = shareable(old), shareable(new)
+        old, new = _with_shared_digests(*self.records)
         parser = hlo.Parser()
         from_first = bool(old.tables.first_text and new.tables.first_text)
         self.old = Side(old, parser, from_first=from_first)

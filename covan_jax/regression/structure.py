@@ -9,9 +9,9 @@ from covan_jax.findings import Finding, Involved, Place, Severity
 from covan_jax.record.record import Record
 from covan_jax.regression import costs
 from covan_jax.regression.costs import Charge, type_name
-from covan_jax.regression.identity import settings
 from covan_jax.regression.passes import Passes
 from covan_jax.regression.sides import Pair, Side
+from covan_jax.regression.spelling import settings
 from covan_jax.terminal import listed, size
 from hlo import semantics
 

@@ -6,7 +6,7 @@ from typing import Any
 from covan_jax import log
 from covan_jax.explain.phrases import caveats
 from covan_jax.profiling import Profile
-from covan_jax.record.record import Record
+from covan_jax.record.record import Record, shareable
 from covan_jax.record.tables import Tables
 from covan_jax.report import listings
 from covan_jax.report.memory import memory_data
@@ -24,6 +24,7 @@ _INSTRUCTION = (
 
 
 def program_data(record: Record, profile: Profile | None, source: bool) -> dict[str, Any]:
+    timing, record = timing_data(record, profile), shareable(record)
     tables, program = record.tables, record.tables.program
     log.info("laying out the page of %s", program.name)
     equations = _columns(tables.equations, _EQUATION)
@@ -51,7 +52,7 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
         "collectives": tables.collectives,
         "stages": _columns(tables.stages, "pass_name pipeline changed"),
         **_events(tables),
-        "timing": timing_data(record, profile),
+        "timing": timing,
         "memory": memory_data(record),
     }
 

@@ -10,6 +10,7 @@ from rich.console import Group, RenderableType
 from covan_jax import log, terminal
 from covan_jax.display import Displayed
 from covan_jax.errors import CovanError
+from covan_jax.record.redaction import redacted_message
 from covan_jax.regression.checking.check import TIME
 from covan_jax.regression.markdown import escaped, markdown_table
 from covan_jax.regression.result import Comparison
@@ -81,7 +82,7 @@ def bisect(good: str, later: Sequence[str], check: Check, threshold: float) -> B
             comparison = check(good, release, half)
             answer, reason = _answer(comparison, worst.kind)
         except CovanError as error:
-            answer, reason = "skipped", str(error).partition("\n")[0]
+            answer, reason = "skipped", redacted_message(str(error).partition("\n")[0])
         log.info("jax %s is %s: %s", release, answer, reason)
         result.tried.append((release, answer, reason))
         if answer == "bad":

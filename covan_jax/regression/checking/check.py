@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from covan_jax.engine import follow
 from covan_jax.errors import CovanError
 from covan_jax.findings import Finding, Involved, Place, Severity
+from covan_jax.record.redaction import redacted_message
 from covan_jax.regression.checking.charges import charge_time
 from covan_jax.regression.checking.timing import Timing
 from covan_jax.regression.checking.trials import CheckPlan, Trial, started
@@ -195,7 +196,8 @@ class _Check:
             str(setup.python) for setup in setups
         ]
         old, new = (f"{name} {setup.xla_flags}".strip() for name, setup in zip(names, setups))
-        result.labels = old, new
+        result.labels = redacted_message(old), redacted_message(new)
+        result.notes = list(map(redacted_message, result.notes))
         if self.measured and self.pair:
             result.first_difference = result.first_difference or "runtime"
         result.findings = worst_first([*self.measured, *result.findings])
@@ -205,6 +207,6 @@ class _Check:
     def _verdict(self) -> Verdict:
         if any(finding.severity == "regression" for finding in self.result.findings):
             return "regressed"
-        if self.unsure:
+        if self.unsure or (self.trial.plan.target and self.result.verdict == "inconclusive"):
             return "inconclusive"
         return "changed" if self.result.findings else "same"

@@ -13,6 +13,7 @@ from typing import Any
 from covan_jax import log
 from covan_jax.errors import CovanError
 from covan_jax.findings import Place
+from covan_jax.record.redaction import redacted_message
 from covan_jax.regression.checking import runner
 
 _DOING = {"load": "loading the program", "compile": "compiling"}
@@ -35,7 +36,7 @@ class Failure(Exception):
     ) -> None:
         verb = "hangs" if kind == "hang" else "fails"
         doing = _DOING.get(method, "running")
-        super().__init__(f"the {worker.side} side {verb} while {doing}: {cause}")
+        super().__init__(f"the {worker.side} side {verb} while {doing}: {redacted_message(cause)}")
         self.side, self.kind, self.method, self.place = worker.side, kind, method, place
 
 
@@ -112,8 +113,8 @@ class Worker:
             )
         place = None
         if answer["place"]:
-            file, line, source = answer["place"]
+            file, line, _ = answer["place"]
             inside = Path(file).is_relative_to(Path.cwd())
-            place = Place(os.path.relpath(file) if inside else Path(file).name, line, source)
+            place = Place(os.path.relpath(file) if inside else Path(file).name, line, "")
         cause = answer["error"].strip().partition("\n")[0][:_LAST_WORDS]
         return Failure(self, "crash", method, cause, place)

@@ -1,0 +1,86 @@
+"""What a Python callback computes, as far as its code and the values that it reads can tell.
+
+The HLO of a callback only has its position among the program's others.
+"""
+
+import functools
+import os
+from collections.abc import Iterator
+from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+
+from .files import is_machinery, is_users
+
+_DEEPEST = 8  # references followed from the callback
+
+
+def contents(value: object, seen: set[int], depth: int = 0) -> Iterator[bytes]:
+    """Bytes to take a digest of. They have no position, and no name of the user's functions."""
+    if isinstance(value, str) and os.path.isabs(value):
+        yield os.path.basename(value).encode(errors="replace")
+    elif value is None or isinstance(value, bool | int | float | complex | str | bytes):
+        yield ascii(value).encode()
+    elif hasattr(type(value), "__array__") and hasattr(value, "shape"):
+        yield _elements(value)
+    elif id(value) not in seen and depth < _DEEPEST:
+        yield b"("
+        for part in _parts(value):
+            yield from contents(part, seen | {id(value)}, depth + 1)
+        yield b")"
+
+
+def _elements(array: object) -> bytes:
+    try:
+        host = array.__array__()  # type: ignore[attr-defined]
+    except Exception:  # deleted, traced, or on other hosts
+        return b""
+    return b"" if host.dtype.hasobject else f"{host.dtype}{host.shape}".encode() + host.tobytes()
+
+
+def _parts(value: object) -> list[object]:
+    if isinstance(value, CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, FunctionType):
+        return _function_parts(value)
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, tuple | list):
+        return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(ascii(item) for item in value if isinstance(item, str | int | float))
+    if isinstance(value, dict):
+        return sorted(value.items(), key=lambda item: str(item[0]))
+    if hasattr(value, "callback_func"):  # JAX's wrapper
+        return [value.callback_func]
+    if isinstance(value, ModuleType | type) or not _has_users_class(value):
+        return [getattr(value, "__name__", type(value).__name__)]
+    methods = [member for member in vars(type(value)).values() if isinstance(member, FunctionType)]
+    return [getattr(value, "__dict__", None), *methods]
+
+
+def _function_parts(function: FunctionType) -> list[object]:
+    code = function.__code__
+    if not is_users(code.co_filename) and not is_machinery(code.co_filename):
+        return [function.__module__, function.__qualname__]
+    closure = [cell.cell_contents for cell in function.__closure__ or () if _is_set(cell)]
+    if is_machinery(code.co_filename):
+        return closure
+    read = [function.__globals__[name] for name in _names(code) if name in function.__globals__]
+    return [code, function.__defaults__, function.__kwdefaults__, *closure, *read]
+
+
+def _is_set(cell: CellType) -> bool:
+    return cell != CellType()
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)
+
+
+def _has_users_class(value: object) -> bool:
+    members = vars(type(value)).values()
+    return any(isinstance(m, FunctionType) and is_users(m.__code__.co_filename) for m in members)
