@@ -15,10 +15,12 @@ from hlo.attributes import (
 from hlo.buffers import allocated_bytes
 from hlo.dump import Dump, Stage, find_dumps, open_dump, read_text
 from hlo.errors import DumpError, HloError, ParseError
+from hlo.groups import device_groups
 from hlo.ir import Computation, Instruction, Module, Operation
 from hlo.parser import Parser, parse
 from hlo.printer import instruction_lines, instruction_text, to_text
 from hlo.shapes import Shape, array_type, parse_shape
+from hlo.sharding import Sharding, sharding
 from hlo.source import Frame, Source
 from hlo.walking import (
     CallSite,
@@ -46,6 +48,7 @@ __all__ = [
     "ParseError",
     "Parser",
     "Shape",
+    "Sharding",
     "Source",
     "Stage",
     "WindowDim",
@@ -54,6 +57,7 @@ __all__ = [
     "attributes",
     "backend_config",
     "convolution_labels",
+    "device_groups",
     "find_dumps",
     "instruction_lines",
     "instruction_text",
@@ -70,6 +74,7 @@ __all__ = [
     "replica_groups",
     "resolve",
     "shaped_like",
+    "sharding",
     "slices",
     "split_operand",
     "string",

@@ -3,11 +3,12 @@
 import codecs
 import json
 import re
-from itertools import product
+from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
 from hlo.errors import HloError
+from hlo.meshes import AXES, MESH, Mesh, device_order
 
 _NUMBER = r"-?[0-9]{1,20}"
 _INTS = re.compile(rf"(?:[\s,{{}}]++|{_NUMBER}(?![0-9]))*+")
@@ -15,9 +16,8 @@ _SLICE = re.compile(rf"\[\s*({_NUMBER})\s*:\s*({_NUMBER})\s*(?::\s*({_NUMBER})\s
 _PADDING = re.compile(rf"({_NUMBER})_({_NUMBER})(?:_({_NUMBER}))?")
 _LABELS = re.compile(r"([bf0-9?]+)_([io0-9?]+)->([bf0-9?]+)")
 _ESCAPE = re.compile(rb"\\(?:[0-3][0-7]{2}|[0-7]{1,2}|x[0-9a-fA-F]{2}|[abfnrtv\\'\"])")
-_IOTA_GROUPS = re.compile(r"\[([\d,]+)\]<=\[([\d,]+)\](?:T\(([\d,]+)\))?")
-_MESH_GROUPS = re.compile(r"mesh\[([\w'=,]*)\] \{([\w',]*)\}")
-_MAX_DEVICES = 1 << 20
+_IOTA_GROUPS = re.compile(r"\[([\d,]+)\](<=\[[\d,]+\](?:T\([\d,]+\))?)")
+_MESH_GROUPS = re.compile(rf"{MESH} (?P<axes>{AXES})")
 _WINDOW_DEFAULTS = {
     "size": "1",
     "stride": "1",
@@ -171,6 +171,7 @@ def convolution_labels(text: str) -> tuple[Numbers, Numbers, Numbers]:
     return numbers(match[1], "bf"), numbers(match[2], "oi"), numbers(match[3], "bf")
 
 
+@lru_cache(maxsize=1024)
 def replica_groups(text: str) -> tuple[Numbers, ...]:
     """Read the groups of a collective.
 
@@ -179,7 +180,7 @@ def replica_groups(text: str) -> tuple[Numbers, ...]:
             {'x'}`.
 
     Returns:
-        The devices of each group.
+        The numbers in each group. `device_groups` says which devices they stand for.
 
     Raises:
         HloError: The text has another form.
@@ -188,24 +189,19 @@ def replica_groups(text: str) -> tuple[Numbers, ...]:
         >>> replica_groups("[2,2]<=[2,2]T(1,0)")
         ((0, 2), (1, 3))
     """
-    if match := _IOTA_GROUPS.fullmatch(text):
-        size, dims = ints(match[1])[-1], ints(match[2])
-        order = ints(match[3]) if match[3] else tuple(range(len(dims)))
-    elif match := _MESH_GROUPS.fullmatch(text):
-        axes = {name: int(n) for name, n in re.findall(r"'(\w+)'=(\d{1,7})", match[1])}
-        along = re.findall(r"\w+", match[2])
-        size, dims = prod(axes.get(name, 0) for name in along), tuple(axes.values())
-        ranked = [*(name for name in axes if name not in along), *along]
-        order = tuple(list(axes).index(name) for name in ranked if name in axes)
-    elif re.fullmatch(r"[{}\d,\s]*", text):
+    if re.fullmatch(r"[{}\d,\s]*", text):
         return tuple(map(ints, re.findall(r"\{([\d,\s]+)\}", text)))
-    else:
-        raise _malformed("replica groups", text)
-    if not 0 < size <= prod(dims) <= _MAX_DEVICES or sorted(order) != list(range(len(dims))):
-        raise _malformed("replica groups", text)
-    steps = [range(0, prod(dims[d:]), prod(dims[d + 1 :])) for d in order]
-    devices = list(map(sum, product(*steps)))
-    return tuple(tuple(devices[n : n + size]) for n in range(0, len(devices), size))
+    try:
+        if match := _IOTA_GROUPS.fullmatch(text):
+            dims = ints(match[1])
+            groups = device_order(match[2], prod(dims)).reshape(-1, dims[-1])
+        elif match := _MESH_GROUPS.fullmatch(text):
+            groups = Mesh.read(match).arranged([match["axes"]]).T
+        else:
+            raise _malformed("replica groups", text)
+    except (ValueError, IndexError):
+        raise _malformed("replica groups", text) from None
+    return tuple(map(tuple, groups.tolist()))
 
 
 def string(text: str) -> str:
