@@ -55,6 +55,7 @@ class _Fates:
             ):
                 self._constant.add(index)
         self._disown_leftovers()
+        self._disown_fills_of_calls()
         self._adopt_returned_fills()
         self._alive = set(self._made)
         for index in reversed(range(len(self._rows))):
@@ -86,6 +87,14 @@ class _Fates:
             if index not in self._constant and all(map(_is_literal, made)):
                 for instance in self._made.pop(index):
                     del self._labels[instance]
+
+    def _disown_fills_of_calls(self) -> None:
+        """A constant with no name is not the work of the call around it, and its fate is its own."""
+        for index, made in self._made.items():
+            if self._rows[index].call:
+                for instance in filter(_is_literal, made):
+                    del self._labels[instance]
+                made[:] = [instance for instance in made if instance in self._labels]
 
     def _adopt_returned_fills(self) -> None:
         """The export folds `zeros(4)` to a constant with no name, which a kernel then fills in."""

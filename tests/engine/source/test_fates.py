@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
+import covan_jax as covan
 from tests.engine.source.helpers import read
 from tests.engine.source.programs import SQUARE as X
 
@@ -35,6 +36,16 @@ def test_neutral_elements_are_no_ops():
 
 def test_a_no_op_keeps_no_constant_that_others_use():
     assert fates(lambda x: (jnp.sin(x) * 1.0, 1.0 - x), X) == [("mul", "no-op", EXPORT, "sin")]
+
+
+@pytest.mark.parametrize("fn", [jax.nn.relu, jax.nn.silu, jnp.tril])
+def test_a_call_is_merged_only_if_its_work_is(fn):
+    for second, fate in (0, "merged"), (1, "computed"):
+        record = covan.trace(lambda *xs: (fn(xs[0]), 2 * fn(xs[second])), X, X)  # noqa: B023
+        assert [e.fate for e in record.tables.equations if e.primitive == "jit"] == [
+            "computed",
+            fate,
+        ]
 
 
 def test_the_unread_half_of_a_concatenation_is_dead():
