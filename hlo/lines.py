@@ -88,9 +88,9 @@ class LineReader:
             return None
         if "/" in operands:
             operands = _INDEX.sub("", operands)
-        names = tuple(operands.split(", %")) if operands else ()
-        operation, called, called_keys, metadata = form
-        return Instruction(name, operation, names, called, called_keys, root != "", metadata)
+        names = tuple(map(intern, operands.split(", %"))) if operands else ()
+        operation, called, keys, metadata = form
+        return Instruction(intern(name), operation, names, called, keys, root != "", metadata)
 
     def _new_form(self, front: str, back: str) -> _Form | None:
         """`front` ends where the operands stood. Without operands, all the text is in `back`."""

@@ -1,7 +1,8 @@
 """The instructions of a stage with their nodes. Only the first and the last stage are listed."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.graph import Graph
@@ -9,8 +10,7 @@ from covan_jax.engine.graph.nodes import Context, Node, Value
 from hlo import Computation, Instruction, leaves, split_operand
 
 
-@dataclass(eq=False, slots=True)
-class Row:
+class Row(Struct, eq=False, gc=False):
     """An instruction at one call site."""
 
     id: str
@@ -18,7 +18,7 @@ class Row:
     instruction: Instruction
     parent: "Row | None"
     fusion: "Row | None"  # the outermost
-    operands: tuple["Row", ...]
+    operands: tuple[int, ...]  # the numbers of rows
     value: Value
     nodes: tuple[Node, ...]  # that it makes itself
     applied: bool  # part of a scalar function
@@ -38,6 +38,7 @@ class Listing:
         self.owners: dict[Node, int] = {}  # the row that a node is part of; operands come first
         self._numbers: dict[str, int] = {}
         self._list(graph.module.entry, graph.unfolding.entry, None, "")
+        self._numbers.clear()
         for node in self.owners:
             if not node.live:
                 graph.quotient.classify(node)
@@ -46,7 +47,7 @@ class Listing:
         self, computation: Computation, context: Context | None, around: Row | None, prefix: str
     ) -> None:
         """A scalar function has no context."""
-        rows: dict[str, Row] = {}
+        numbers: dict[str, int] = {}  # by name
         fusion, guarded = None, False
         if around:
             fused = around.instruction.opcode in ("fusion", "fusion-start")
@@ -55,9 +56,9 @@ class Listing:
             guarded = around.guarded or bool(in_branch and context and context.loop)
         for line in computation.instructions:
             try:
-                operands = tuple([rows[name] for name in line.operands])
+                operands = tuple(map(numbers.__getitem__, line.operands))
             except KeyError:
-                operands = tuple([rows[split_operand(name)[0]] for name in line.operands])
+                operands = tuple([numbers[split_operand(name)[0]] for name in line.operands])
             value: Value = ()
             nodes: tuple[Node, ...] = ()
             if context:
@@ -69,11 +70,10 @@ class Listing:
                     position = int(line.operation.literal)
                     operands = around.operands[position : position + 1]
             id = prefix + line.name
-            number = self._numbers.setdefault(id, len(self.rows))
+            number = numbers[line.name] = self._numbers.setdefault(id, len(self.rows))
             row = Row(
                 id, number, line, around, fusion, operands, value, nodes, not context, guarded
             )
-            rows[line.name] = row
             self.all_rows.append(row)
             if number == len(self.rows):
                 self.rows.append(row)

@@ -45,10 +45,12 @@ class Unfolding:
             if computation not in self._computations or not changed.isdisjoint(computation.called):
                 changed.add(computation.name)
         self._computations = set(module.computations)
-        self.arguments = [
-            self._argument(number, parameter)
-            for number, parameter in enumerate(module.entry.parameters)
-        ]
+        earlier = self.entry.computation
+        if earlier is None or earlier.parameters != module.entry.parameters:
+            self.arguments = [
+                self._argument(number, parameter)
+                for number, parameter in enumerate(module.entry.parameters)
+            ]
         self.outputs = list(leaves(self._run(self.entry, module.entry, self.arguments)))
 
     def clear(self) -> None:
@@ -75,36 +77,37 @@ class Unfolding:
         values, made, changed = context.values, context.made, self._changed
         moved: set[str] = set()  # the operands that stand for other nodes than before
         for parameter, argument in zip(computation.parameters, given, strict=True):
-            _bind(values, parameter.name, parameter.shape, argument, moved)
-        if computation is not context.computation:
-            self._replace_text(context, computation)
-        elif not moved and computation.name not in changed:
+            _bind(values, parameter.name, parameter.operation.shape, argument, moved)
+        if computation is context.computation and not moved and computation.name not in changed:
             return values[computation.root.name]
+        stale = self._replace_text(context, computation)
         around, read = self._made, values.__getitem__
         for line in computation.instructions:
-            earlier = made.get(line)
-            unchanged = earlier is not None and (not line.called or changed.isdisjoint(line.called))
-            if unchanged and moved.isdisjoint(line.operands):
-                continue
-            operation = line.operation
-            if operation.opcode == "parameter":
+            if line not in stale and moved.isdisjoint(line.operands):
                 continue
             operands = tuple(map(read, line.operands))
-            if earlier:
-                if unchanged and self._rewire(earlier, operands):
+            if earlier := made.get(line):
+                if line not in stale and self._rewire(earlier, operands):
                     continue
                 self._remove(earlier)
             self._made = []
+            operation = line.operation
             value = _RULES.get(operation.opcode, Unfolding._work)(self, line, operands, context)
             made[line] = tuple(self._made)
             _bind(values, line.name, operation.shape, value, moved)
         self._made = around
         return values[computation.root.name]
 
-    def _replace_text(self, context: Context, computation: Computation) -> None:
-        """Remove what the lines that are gone had made."""
-        if context.computation is not None:
-            for line in context.made.keys() - computation.instructions:
+    def _replace_text(self, context: Context, computation: Computation) -> set[Instruction]:
+        """Remove what the lines that are gone had made. Gives those to be unfolded afresh."""
+        stale = {line for line in computation.callers if not self._changed.isdisjoint(line.called)}
+        if computation is context.computation:
+            return stale
+        lines = set(computation.instructions).difference(computation.parameters)
+        for line in lines.symmetric_difference(context.made):
+            if line in lines:
+                stale.add(line)
+            else:
                 self._remove(context.made.pop(line))
         if context.callees:
             callers = {line.name: line.opcode for line in computation.callers}
@@ -112,6 +115,7 @@ class Unfolding:
                 if callee.caller and callers.get(name) != callee.caller.opcode:
                     self._remove_callees(context, name)
         context.computation = computation
+        return stale
 
     def _rewire(self, earlier: tuple[Node, ...], operands: tuple[Value, ...]) -> bool:
         """Give a line's one node other operands. False if it has to be made again."""
@@ -346,9 +350,11 @@ class Unfolding:
 
 
 def _bind(values: dict[str, Value], name: str, shape: Shape, value: Value, moved: set[str]) -> None:
-    if values.get(name) != value:
-        values[name] = value
-        moved.add(name)
+    if values.get(name) == value:
+        return
+    values[name] = value
+    moved.add(name)
+    if shape.elements:
         for index, element in enumerate(shape.elements):
             _bind(values, f"{name}#{index}", element, _pick(value, index), moved)
 

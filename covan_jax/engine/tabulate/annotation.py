@@ -1,14 +1,14 @@
 """Writes into each final instruction where it came from."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from covan_jax.engine.graph.listing import Listing, Row
 from covan_jax.engine.graph.nodes import Node, is_fill
 from covan_jax.engine.lineage.follower import Follower
-from covan_jax.engine.lineage.lineage import BISIMILAR, NOTHING, Numbers, Support, union
+from covan_jax.engine.lineage.lineage import BISIMILAR, NOTHING, Lineage, Numbers, Support, union
 from covan_jax.engine.tabulate.copies import causes_of_copy
-from covan_jax.record.tables import Instruction, Link
+from covan_jax.record.tables import Instruction, Link, Origin
 from hlo import leaves, opcodes
 
 
@@ -27,35 +27,45 @@ class Annotator:
         self._supports = [BISIMILAR] * len(instructions)
         self._fused = [0] * len(instructions)  # the latest stage that fused any part of each
         self._known_links: dict[Hashable, tuple[Link, ...]] = {}
-        self._known_equations: dict[Numbers, Numbers] = {}
+        self._equations = _Equations(follower.origins)
 
     def run(self) -> None:
         instructions, rows = self.instructions, self.listing.rows
-        nodes, inside = defaultdict(list), defaultdict(list)
-        for node, owner in self.listing.owners.items():
-            nodes[owner].append(node)
-        for number, own in nodes.items():
-            self._from_nodes(number, own)
-        for number, instruction in enumerate(instructions):
-            if instruction.parent is not None:
-                inside[instruction.parent].append(number)
+        nodes: list[tuple[Node, ...]] = [()] * len(rows)
+        for row in self.listing.all_rows:
+            nodes[row.number] += row.nodes
+        inside = defaultdict(list)
+        for row in rows:
+            own = nodes[row.number]
+            if len(own) == 1:
+                self._from_node(row.number, own[0])
+            elif own:
+                self._from_nodes(row.number, own)
+            if row.parent:
+                inside[row.parent.number].append(row.number)
         for number in sorted(inside, reverse=True):
             if instructions[number].opcode in opcodes.WRAPPERS:
                 self._from_parts(number, inside[number])
-        first_users = {
-            o: row.number for row in reversed(rows) for o in instructions[row.number].operands
-        }
-        for row, instruction in zip(rows, instructions):
-            if row.number not in nodes and instruction.opcode not in opcodes.WRAPPERS:
-                self._from_others(row, first_users.get(row.number))
+        first_users = _first_users(rows)
+        for row, instruction, own in zip(rows, instructions, nodes):
+            if not own and instruction.opcode not in opcodes.WRAPPERS:
+                self._from_others(row, first_users[row.number])
             support = self._supports[row.number]
             instruction.evidence = support.evidence
-            instruction.reason = self.follower.log.reason(support)
-            instruction.equations = self._equations(instruction.origins)
+            if support.cause:
+                instruction.reason = self.follower.log.reason(support)
+            instruction.equations = self._equations[instruction.origins]
             instruction.same_value = self._same_value(instruction, row)
         self._lend_equations()
 
-    def _from_nodes(self, number: int, nodes: list[Node]) -> None:
+    def _from_node(self, number: int, node: Node) -> None:
+        instruction, lineage = self.instructions[number], self.lineages.get(node, NOTHING)
+        instruction.origins, instruction.history = self.attributed[node], lineage.history
+        self._supports[number], self._fused[number] = self._support(node), lineage.fused or 0
+        if lineage.created is not None or lineage.cause:
+            self._note_maker(instruction, [node], [lineage])
+
+    def _from_nodes(self, number: int, nodes: Sequence[Node]) -> None:
         instruction = self.instructions[number]
         lineages = [self.lineages[node] for node in nodes if node.live]
         if 0 < len(lineages) < len(nodes):  # a loop's counter, say, is not read after it
@@ -64,6 +74,12 @@ class Annotator:
         instruction.history = union([lineage.history for lineage in lineages])
         self._supports[number] = min(map(self._support, nodes))
         self._fused[number] = max([lineage.fused or 0 for lineage in lineages], default=0)
+        self._note_maker(instruction, nodes, lineages)
+
+    def _note_maker(
+        self, instruction: Instruction, nodes: Sequence[Node], lineages: list[Lineage]
+    ) -> None:
+        """The pass that made the instruction, if one did, and what it was made for."""
         created = [lineage.created for lineage in lineages if lineage.created is not None]
         causes = [lineage.cause.origins for lineage in lineages if lineage.cause]
         if created and (instruction.role != "control" or len(created) == len(lineages)):
@@ -74,7 +90,7 @@ class Annotator:
         if instruction.added and instruction.opcode in opcodes.COPIES:
             causes += [self.attributed[cause] for node in nodes for cause in causes_of_copy(node)]
         if causes:
-            instruction.caused_by = self._equations(union(causes))
+            instruction.caused_by = self._equations[union(causes)]
 
     def _support(self, node: Node) -> Support:
         """What takes its origins from the tensor that it moves is no surer of them."""
@@ -116,8 +132,9 @@ class Annotator:
             others = [self.listing.owners[node] for node in leaves(row.value)]
         else:
             others = []
-        instruction.origins = union([instructions[other].origins for other in others])
-        self._supports[row.number] = min([self._supports[n] for n in others], default=BISIMILAR)
+        if others:
+            instruction.origins = union([instructions[other].origins for other in others])
+            self._supports[row.number] = min(map(self._supports.__getitem__, others))
 
     def _lend_equations(self) -> None:
         """JAX shares constants among equations, so a fill may have none but those of its users."""
@@ -161,10 +178,22 @@ class Annotator:
             )
         return links
 
-    def _equations(self, origins: Numbers) -> Numbers:
-        equations = self._known_equations.get(origins)
-        if equations is None:
-            numbers = {self.follower.origins[origin].equation for origin in origins}
-            equations = tuple(sorted([number for number in numbers if number is not None]))
-            self._known_equations[origins] = equations
+
+class _Equations(dict[Numbers, Numbers]):
+    """By origins: their equations."""
+
+    def __init__(self, origins: Sequence[Origin]) -> None:
+        self._of_origin = [origin.equation for origin in origins]
+
+    def __missing__(self, origins: Numbers) -> Numbers:
+        numbers = set(map(self._of_origin.__getitem__, origins))
+        equations = self[origins] = tuple(sorted([n for n in numbers if n is not None]))
         return equations
+
+
+def _first_users(rows: list[Row]) -> list[int | None]:
+    users: list[int | None] = [None] * len(rows)
+    for row in reversed(rows):
+        for operand in row.operands:
+            users[operand] = row.number
+    return users

@@ -35,7 +35,7 @@ def skeleton(listing: Listing, text: str) -> list[Instruction]:
                 role=_role(row),
                 kernel=(row.fusion or row).number,
                 parent=parent,
-                operands=tuple([operand.number for operand in row.operands]),
+                operands=row.operands,
                 line=lines.get(line.name, 0),
                 origins=(),
                 same_value=(),
