@@ -1,6 +1,5 @@
 """The program above the first HLO stage: its equations, stacks, sources and listings."""
 
-import linecache
 import platform
 from typing import Any
 
@@ -12,6 +11,7 @@ from .equations import Unfolded
 from .files import is_users, project_root
 from .marks import MARK, Marked
 from .signature import constant_digests, signature
+from .sources import text_that_ran
 from .stablehlo import LARGEST_LISTED_CONSTANT, MAX_DUMPED_ELEMENTS, elided_elements, read_listing
 
 
@@ -32,7 +32,9 @@ def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[st
             "python": platform.python_version(),
         },
         "root": str(project_root(files[0] if files else None)),
-        "sources": {file: _source(file) for file in dict.fromkeys(files)},
+        "sources": {
+            file: text_that_ran(file, unfolded.stacks.codes[file]) for file in dict.fromkeys(files)
+        },
         "frames": [(*place, caller) for place, caller in unfolded.stacks.frames],
         "arguments": unfolded.arguments,
         "equations": unfolded.equations,
@@ -44,9 +46,3 @@ def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[st
         "signature": signature(lowered, marked, unfolded),
         "constants": constant_digests(lowered) if elided else {},
     }
-
-
-def _source(file: str) -> str:
-    """A notebook's cells exist only in `linecache`."""
-    linecache.checkcache(file)
-    return "".join(linecache.getlines(file))

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import internals, log
 from .calls import Call, Signature
+from .sources import remember_sources
 
 
 @dataclass(slots=True)
@@ -36,6 +37,7 @@ class History:
     """
 
     def __init__(self, jitted: Any, on_first_call: Callable[[], None]) -> None:
+        remember_sources()
         self.jitted = jitted
         self.latest = Latest()
         self._on_first_call = on_first_call
@@ -56,6 +58,7 @@ class History:
         if call := self._calls.get(signature.key):
             return call
         self._watch_cache()
+        remember_sources()
         return self._calls.setdefault(signature.key, signature.call())
 
     def _observe(

@@ -15,6 +15,7 @@ from . import log
 from .errors import CaptureError, explained
 from .gpus import check_machine
 from .noise import quiet_plugin
+from .sources import remember_sources
 
 
 def load_program(
@@ -40,6 +41,7 @@ def load_program(
         _configure("jax_num_cpu_devices", devices)
     with quiet_plugin() if importlib.util.find_spec("jax_cuda12_plugin") else nullcontext():
         built = _build(file, name)
+        remember_sources()
         with explained("starting JAX"):
             importlib.import_module("jax").devices()
         return built

@@ -38,7 +38,7 @@ class Capture:
     versions: dict[str, str]
     memory: dict[str, int]
     root: str
-    sources: dict[str, str]
+    sources: dict[str, str | None]  # None for a file that was edited after its import
     frames: list[tuple[str, int, int, str, int | None]]  # file, line, column, function, caller
     arguments: list[str]
     equations: list[Occurrence]

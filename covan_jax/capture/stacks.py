@@ -33,6 +33,7 @@ class Stacks:
 
     def __init__(self) -> None:
         self.frames: dict[tuple[Place, int | None], int] = {}  # (place, caller) to its number
+        self.codes: defaultdict[str, set[CodeType]] = defaultdict(set)  # by file, of those frames
         self._places: dict[tuple[int, int], Place] = {}
         self._stacks: dict[int, Stack] = {}
         self._sites: dict[int, dict[object, Stack]] = {}
@@ -97,6 +98,7 @@ class Stacks:
         key = id(code), offset
         if key not in self._places:
             line, column = internals.position(code, offset)
+            self.codes[code.co_filename].add(code)
             self._places[key] = Place(code.co_filename, line, column, code.co_qualname)
         return self._places[key]
 

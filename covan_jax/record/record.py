@@ -127,7 +127,9 @@ class Record(InstructionQueries):
         return self._sites[equation]
 
     def source(self, line: Line) -> str:
-        """The text of a line, or "" if the record does not hold its file."""
+        """The text of a line, or "" if the record does not hold its file, or why it cannot."""
+        if line.file in self.tables.program.edited:
+            return "(the file has been edited since it ran)"
         lines = self._source_lines.get(line.file, ())
         return lines[line.line - 1].strip() if 0 < line.line <= len(lines) else ""
 

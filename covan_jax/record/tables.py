@@ -187,6 +187,7 @@ class Program(Struct):
     stablehlo: str = ""
     sources: dict[str, str] = {}  # the user's files, with the lines that are not held left blank
     signature: Signature | None = None  # none for a dump that covan did not capture
+    edited: list[str] = []  # the files whose text is not held, as it is no longer the one that ran
 
 
 class Tables(Struct):

@@ -23,6 +23,7 @@ import jax
 
 from covan_jax.capture import CaptureError, capture, internals
 from covan_jax.capture.calls import Call, Signature
+from covan_jax.capture.sources import remember_sources
 from covan_jax.running.notes import NOTE, Note, WatchSettings
 
 _JAX = f"{Path(jax.__file__).parent}/"
@@ -36,6 +37,7 @@ _inside = ContextVar("inside", default=False)  # of a jitted function that is be
 
 
 def start(settings: str) -> None:
+    remember_sources()
     internals.intercept_compilations(
         _not_jitted_by_jax, Watcher(WatchSettings(**json.loads(settings))).call
     )
@@ -89,6 +91,7 @@ class Watcher:
         with suppress(Exception):  # it is for JAX to refuse bad arguments, in its own words
             signature = Signature(jitted, args, kwargs)
             if (key := hash((signature.key, signature.traced))) not in seen:
+                remember_sources()
                 call, transformed = signature.call(), signature.traced
 
                 def keep() -> None:

@@ -8,6 +8,7 @@ import hlo
 from covan_jax.capture.files import project_root
 from covan_jax.engine.source import captured, metadata
 from covan_jax.engine.source.frames import FrameTable
+from covan_jax.engine.source.texts import text_that_ran
 from covan_jax.record.paths import Paths
 from covan_jax.record.tables import Equation, Frame, Program
 
@@ -32,11 +33,26 @@ def read_source(folder: Path, first: hlo.Module) -> Source:
         paths = Paths(Path(capture.root))
         frames = FrameTable(paths)
         equations, equation_of, doubts = captured.read_equations(capture, first, frames)
-        program = captured.header(capture, paths)
+        program, texts = captured.header(capture, paths), capture.sources
     else:
         paths = Paths(project_root(None))
         frames = FrameTable(paths)
         equations, equation_of = metadata.read_equations(first, frames)
         doubts = {}
-        program = metadata.header(first, paths)
+        program, dumped = metadata.header(first), _time_of_dump(folder, first)
+        texts = {
+            name: text_that_ran(Path(name), frames.places(name), dumped)
+            for name in paths.users_files()
+        }
+    for name, text in texts.items():
+        if text is None:
+            program.edited.append(paths.name(name))
+        elif text:
+            program.sources[paths.name(name)] = paths.without_home(text)
     return Source(frames.rows, equations, equation_of, doubts, program, paths.scrub)
+
+
+def _time_of_dump(folder: Path, first: hlo.Module) -> float:
+    """When XLA began to write the module. Later work may add other files to the folder."""
+    own = (file for file in folder.iterdir() if f".{first.name}." in file.name)
+    return min((file.stat().st_mtime for file in own), default=folder.stat().st_mtime)

@@ -40,11 +40,6 @@ def header(capture: Capture, paths: Paths) -> Program:
         memory=capture.memory,
         jaxpr=paths.scrub(capture.jaxpr),
         stablehlo=paths.scrub(capture.stablehlo),
-        sources={
-            paths.name(file): paths.without_home(text)
-            for file, text in capture.sources.items()
-            if text
-        },
     )
 
 

@@ -89,7 +89,7 @@ class _Fates:
                     del self._labels[instance]
 
     def _disown_fills_of_calls(self) -> None:
-        """A constant with no name is not the work of the call around it, and its fate is its own."""
+        """A constant with no name is no work of the call around it, and its fate is its own."""
         for index, made in self._made.items():
             if self._rows[index].call:
                 for instance in filter(_is_literal, made):

@@ -13,6 +13,10 @@ class FrameTable:
         self._paths = paths
         self._numbers: dict[tuple[str, int, int, str, int | None], int] = {}
 
+    def places(self, file: str) -> list[tuple[int, int, str]]:
+        """The line, column and function of each frame in the file."""
+        return [key[1:4] for key in self._numbers if key[0] == file]
+
     def add(self, file: str, line: int, column: int, function: str, caller: int | None) -> int:
         key = file, line, column, function, caller
         if key not in self._numbers:

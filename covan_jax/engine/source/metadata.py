@@ -2,41 +2,24 @@
 
 import re
 from collections import defaultdict
-from pathlib import Path
 
 import hlo
 from covan_jax.engine.source.frames import FrameTable
 from covan_jax.engine.source.labels import Labels, labels_by_id
 from covan_jax.engine.source.stacks import Stacks
 from covan_jax.record.op_names import OpName, direction, parse_op_name
-from covan_jax.record.paths import Paths
 from covan_jax.record.tables import Equation, Program
 from hlo import opcodes
 
-_MAX_SOURCE_BYTES = 2**22
 _REPEATING = {"integer_pow"}
 _JAX_TYPES = {"pred": "bool"} | {f"s{bits}": f"i{bits}" for bits in (2, 4, 8, 16, 32, 64)}
 
 
-def header(module: hlo.Module, paths: Paths) -> Program:
+def header(module: hlo.Module) -> Program:
     counts = [module.attributes.get(key, "1") for key in ("num_partitions", "replica_count")]
     partitions, replicas = (int(count) if count.isdecimal() else 1 for count in counts)
-    sources = {}
-    for file in paths.users_files():
-        if text := _read_python(Path(file)):
-            sources[paths.name(file)] = paths.without_home(text)
     name = re.sub(r"^p?jit_", "", module.name)
-    return Program(name=name, devices=partitions * replicas, sources=sources)
-
-
-def _read_python(file: Path) -> str:
-    """A dump may name any file at all, and the record is meant to be passed on."""
-    try:
-        if file.suffix == ".py" and file.is_file() and file.stat().st_size <= _MAX_SOURCE_BYTES:
-            return file.read_text("utf-8")
-    except (OSError, ValueError):
-        pass
-    return ""
+    return Program(name=name, devices=partitions * replicas)
 
 
 def read_equations(module: hlo.Module, frames: FrameTable) -> tuple[list[Equation], dict[str, int]]:

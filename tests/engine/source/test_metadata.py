@@ -86,10 +86,3 @@ def test_an_optimised_module_gives_the_equations_inside_its_fusions(tmp_path):
 def test_no_metadata_gives_no_equations(tmp_path):
     source = read_source(tmp_path, hlo.parse(re.sub(", metadata=.*", "", FUSED)))
     assert (source.equations, source.frames, source.equation_of) == ([], [], {})
-
-
-@pytest.mark.parametrize(("name", "kept"), [("net.py", True), ("notes.txt", False)])
-def test_only_python_files_are_copied_into_the_record(name, kept, tmp_path):
-    (tmp_path / name).write_text("text")
-    module = hlo.parse(FUSED.replace("/home/ada/net.py", str(tmp_path / name)))
-    assert read_source(tmp_path, module).program.sources == ({name: "text"} if kept else {})
