@@ -31,6 +31,7 @@ class Baselines:
     def __init__(self, file: Path, test: str, update: bool) -> None:
         self.folder, self.test, self.update = file.parent / "__covan__" / file.stem, test, update
         self.written: list[Path] = []
+        self.remarks: list[str] = []  # for the end of the run
         self._used: set[Path] = set()
 
     def path(self, name: str | None, machine: str) -> Path:
@@ -115,14 +116,26 @@ class Compiled:
         elif not path.exists():
             _fail(f"there is no baseline {path}", f"Write it with: {baselines.remedy}")
         else:
-            comparison = diff(load(path), self.provenance)
+            baseline = load(path)
+            comparison = diff(baseline, self.provenance)
             if comparison.verdict == "regressed" or (comparison.findings and not allow_changes):
                 accept = f"If this is intended: {baselines.remedy}"
                 _fail(f"{program.name} differs from {path}", str(comparison), accept)
+            if comparison.verdict == "inconclusive":
+                baselines.remarks.append(
+                    f"{path} is compared in part. {' '.join(comparison.notes)}"
+                )
+            if not baseline.tables.redacted:
+                baselines.remarks.append(
+                    f"{path} holds whole source files and the elements of constants. "
+                    f"Rewrite it with: {baselines.remedy}"
+                )
 
     def _is_as(self, path: Path) -> bool:
+        """Not if it is an older file, which holds more than it should."""
         try:
-            return diff(load(path), self.provenance).verdict == "same"
+            baseline = load(path)
+            return baseline.tables.redacted and diff(baseline, self.provenance).verdict == "same"
         except CovanError:  # missing or damaged
             return False
 

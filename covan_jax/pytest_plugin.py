@@ -8,14 +8,14 @@ import pytest
 if TYPE_CHECKING:
     from covan_jax.guards import Guard
 
-_WRITTEN = pytest.StashKey[list[str]]()
+_REMARKS = pytest.StashKey[list[str]]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.getgroup("covan").addoption(
         "--covan-update",
         action="store_true",
-        help="write the baselines of the covan fixture that are missing or differ",
+        help="write the baselines of the covan fixture that are missing, differ or are of format 1",
     )
 
 
@@ -26,9 +26,11 @@ def covan(request: pytest.FixtureRequest) -> Iterator["Guard"]:
 
     baselines = Baselines(request.path, request.node.nodeid, request.config.option.covan_update)
     yield Guard(baselines)
-    request.config.stash.setdefault(_WRITTEN, []).extend(map(str, baselines.written))
+    written = [f"covan wrote {path}" for path in baselines.written]
+    remarks = [f"covan: {remark}" for remark in baselines.remarks]
+    request.config.stash.setdefault(_REMARKS, []).extend(written + remarks)
 
 
 def pytest_terminal_summary(terminalreporter: "pytest.TerminalReporter") -> None:
-    for path in terminalreporter.config.stash.get(_WRITTEN, []):
-        terminalreporter.write_line(f"covan wrote {path}")
+    for line in terminalreporter.config.stash.get(_REMARKS, []):
+        terminalreporter.write_line(line)

@@ -15,9 +15,9 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    result = diff(
-        *(common.open_subject(subject, options) for subject in (options.old, options.new))
-    )
+    old = common.open_subject(options.old, options)
+    is_one = options.new == options.old and not common.is_program(options.new)
+    result = diff(old, old if is_one else common.open_subject(options.new, options))
     write_asked_report(result, options)
     show(result, options)
     return result.exit_status

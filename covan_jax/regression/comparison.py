@@ -106,11 +106,8 @@ def _hides_values(pair: Pair) -> bool:
     """
     if constants.elided_types(pair.new.tables.final_text):
         return True
-    old, new = pair.old.first, pair.new.first
-    if not (old and new) or pair.new.tables.program.devices == 1:
-        return False
-    shardings = programs.manual_shardings(old), programs.manual_shardings(new)
-    return shardings[0] != shardings[1] or bool(pair.relation.other_values)
+    partitioned = pair.new.tables.program.devices > 1
+    return partitioned and bool(pair.relation.other_values or programs.resharded(pair))
 
 
 def _unknown_constants(pair: Pair) -> Iterator[str]:
@@ -131,6 +128,8 @@ def _explain(
     """`given` has the findings on what the two are given and return."""
     findings = compare_structure(pair, passes)
     asked = [*given, *programs.compare_programs(pair)] if given_otherwise else given
+    if given_otherwise and not (findings or asked):
+        asked = programs.resharded(pair)
     if not asked:
         # What XLA was given differs at most in its form, so the passes are answerable.
         findings += passes.findings()
@@ -139,7 +138,7 @@ def _explain(
             filter(None, (finding.pass_name for finding in findings)), None
         )
     if not (findings or asked):
-        message = "the same instructions are connected, grouped, sharded or given buffers otherwise"
+        message = "the same instructions are connected, grouped or given their buffers otherwise"
         findings.append(Finding("kernel", "change", message))
     return findings + asked
 

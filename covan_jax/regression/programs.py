@@ -47,16 +47,33 @@ def first_difference(pair: Pair, labels: Sequence[Hashable]) -> Level | None:
     return "stablehlo" if len(texts) == 2 else "hlo"
 
 
-def manual_shardings(module: hlo.Module) -> str:
-    """How each `shard_map` splits its operands and joins its results, whatever the axes' names."""
-    boundaries = [
-        str(settings(instruction))
-        for computation in module.computations
-        for instruction in computation.instructions
-        if _SHARD_MAP.search(instruction.attributes.get("custom_call_target", ""))
-    ]
+def resharded(pair: Pair) -> list[Finding]:
+    """The first `shard_map` that splits its operands or joins its results in another way."""
+    old, new = pair.old.first, pair.new.first
+    if old is None or new is None or pair.new.tables.program.devices == 1:
+        return []
+    for (_, was), (name, now) in zip(_boundaries(old), _boundaries(new)):
+        if was != now:
+            ids = (origin.id.rpartition("/")[2] for origin in pair.new.tables.origins)
+            equations = pair.new.equations(k for k, id in enumerate(ids) if id == name)
+            message, place = "shard_map has other in_specs or out_specs", pair.new.place(equations)
+            return [
+                Finding("program", "change", message, place, new=Involved((), tuple(equations)))
+            ]
+    return []
+
+
+def _boundaries(module: hlo.Module) -> Iterator[tuple[str, str]]:
+    """The name and the shardings of each way into or out of a `shard_map`, with numbered axes."""
     axes: dict[str, int] = {}
-    return _AXIS.sub(lambda axis: str(axes.setdefault(axis[0], len(axes))), "".join(boundaries))
+
+    def number(axis: re.Match[str]) -> str:
+        return str(axes.setdefault(axis[0], len(axes)))
+
+    for computation in module.computations:
+        for instruction in computation.instructions:
+            if _SHARD_MAP.search(instruction.attributes.get("custom_call_target", "")):
+                yield instruction.name, _AXIS.sub(number, str(settings(instruction)))
 
 
 def _arrays(module: hlo.Module) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import hlo
 from covan_jax.findings import Finding, Involved, Place, Severity
+from covan_jax.record.payloads import KERNEL
 from covan_jax.record.record import Record
 from covan_jax.regression import costs
 from covan_jax.regression.costs import Charge, type_name
@@ -328,7 +329,10 @@ def _other_changes(pair: Pair) -> Iterator[Change]:
         sides[form].add(side)
     for form, (side, charge) in zip(forms, left):
         both = len(sides[form]) == 2
-        messages = ("other settings for {}",) * 2 if both else ("new {}", "{} removed")
+        other = (
+            "other code or settings for {}" if KERNEL in charge.what else "other settings for {}"
+        )
+        messages = (other, other) if both else ("new {}", "{} removed")
         change = _gained_or_lost(pair, side, charge, messages, form[1])
         yield change._replace(severity="change", repeats=int(not both or side is pair.new))
 

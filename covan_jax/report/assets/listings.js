@@ -26,7 +26,11 @@ function sourceRows(program) {
       ...linked(program.lines.get(`${file}:${number}`)),
     });
     const rows =
-      program.sources.get(file)?.map((text, n) => row(text, n + 1)) ??
+      program.sources
+        .get(file)
+        ?.map((text, n) => row(text, n + 1))
+        // What the record leaves out is blank, and one row stands for it.
+        .filter((it, n, all) => it.text || it.line || all[n - 1]?.text) ??
       ranked(lines, (it) => -it.number).map((it) => row(outline(it), it.number));
     return [{ text: file, heading: true }, ...rows];
   });
