@@ -24,6 +24,7 @@ _BYTECODE = b"ML\xefR"
 _BYTECODE_IN_BASE_64 = "TUzvU"
 _CONFIG = re.compile(r"backend_config ?= ?(.{64,})")
 _LITERAL = re.compile(r", literal=([^\s{]*(?:\{[^{}]*\})? )(\{.*?\})(?=, [a-z_]+=|$)", re.M)
+_LOCATIONS = re.compile(r', ?"debug_locations": ?"[^"]*"')  # newer releases keep a TPU's apart
 _STRING = re.compile(STRING)
 _ARRAYS = (
     re.compile(r'(dense<)(\[[^<>]*\]|\\?"0x\w*\\?")(?=>)'),
@@ -32,8 +33,9 @@ _ARRAYS = (
 _SETTINGS = re.compile(r"> : tensor<\d+xindex>")  # a layout
 _MLIR_ESCAPE = re.compile(rb'\\([0-9A-F]{2}|[\\"])')
 _SYMBOL = re.compile(r'sym_name = "([^"]+)"')
-# A jaxlib has one of these.
+# Each release of jaxlib has some of these.
 _UPSTREAM_DIALECTS = "_jax_mlir_ext", "register_jax_dialects"
+_KERNEL_DIALECTS = "_triton_ext", "_tpu_ext", "_mosaic_gpu_ext"
 
 
 def with_digests(text: str) -> str:
@@ -68,6 +70,7 @@ def _config(match: re.Match[str]) -> str:
     config = match[1]
     if config.startswith('"') and (settings := hlo.backend_config(config)):
         config = json.dumps(settings, separators=(",", ":"))  # old releases quote their JSON
+    config = _LOCATIONS.sub("", config)
     read = _json_bytes if config.startswith('{"') else _mlir_bytes
 
     def replace(string: re.Match[str]) -> str:
@@ -125,13 +128,13 @@ def _operations(bytecode: bytes) -> str | None:
 
 
 def _context(ir: Any) -> Any:
-    """Mosaic writes its operations so that no dialect is needed. Triton does not."""
     registry, context = ir.DialectRegistry(), ir.Context()
     for name in _UPSTREAM_DIALECTS:
         with suppress(ImportError):
             importlib.import_module(f"jaxlib.mlir._mlir_libs.{name}").register_dialects(registry)
     context.append_dialect_registry(registry)
-    with suppress(ImportError):  # gone from jaxlib 0.12.2
-        importlib.import_module("jaxlib.triton.dialect").register_dialect(context)
+    for name in _KERNEL_DIALECTS:
+        with suppress(ImportError):
+            importlib.import_module(f"jaxlib.mlir._mlir_libs.{name}").register_dialect(context)
     context.allow_unregistered_dialects = True
     return context

@@ -81,7 +81,8 @@ def test_arguments_and_results_go_by_position_and_key(old, new, verdict):
 
 
 @pytest.mark.parametrize(
-    ("rows", "dtype"), [(3, "float32"), (40_000, "float32"), (40_000, "int32"), (40_000, "bfloat16")]
+    ("rows", "dtype"),
+    [(3, "float32"), (40_000, "float32"), (40_000, "int32"), (40_000, "bfloat16")],
 )
 def test_each_element_of_a_constant_counts(tmp_path, rows, dtype):
     source = """
@@ -169,7 +170,9 @@ def test_a_dump_is_the_same_as_its_own_text(tmp_path):
 )
 def test_the_spelling_of_settings_does_not_count(tmp_path, old, new, verdict):
     call = 'x = f32[4] parameter(0)\nROOT y = f32[4] custom-call(x), custom_call_target="k", '
-    result = covan.diff(last_stage(tmp_path / "a", call + old), last_stage(tmp_path / "b", call + new))
+    result = covan.diff(
+        last_stage(tmp_path / "a", call + old), last_stage(tmp_path / "b", call + new)
+    )
     assert result.verdict == verdict
 
 
