@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,16 +29,24 @@ def compiling(fn, args, **options):
     return time.perf_counter() - start
 
 
+def memory(pid, figure):
+    """In bytes, from the kernel's status of a process; 0 once that has ended."""
+    with suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/status").read_text().split(f"{figure}:")[1].split()[0]) * 1024
+    return 0
+
+
 def analysing(folder):
-    """Its seconds, and its peak memory in bytes."""
+    """Its seconds, and the peak in bytes of its memory and that of the processes it starts."""
     command = [sys.executable, "-m", "covan_jax", "analyze", folder, "--json", folder / "out.json"]
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     peak = 0
     # The kernel's own figure for a child starts from the size of its parent.
     while os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None:
-        status = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2]
-        peak = int(status.split()[0]) * 1024 if status else peak
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+        together = sum(memory(pid, "VmRSS") for pid in [process.pid, *children])
+        peak = max(peak, together, memory(process.pid, "VmHWM"))
         time.sleep(0.02)
     seconds = time.perf_counter() - start
     if process.wait():

@@ -1,6 +1,6 @@
 """Compile a function and follow its dump, both at once.
 
-XLA's passes end well before its code generation does, and the dump is whole by then.
+Each stage is followed as XLA writes it. The dump is whole well before code generation ends.
 """
 
 import os
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from covan_jax.engine import Progress
     from covan_jax.record.record import Record
 
-_POLL_SECONDS = 0.01
+_POLL_SECONDS = 0.03
 
 
 class Followed(NamedTuple):
@@ -62,23 +62,33 @@ def follow_traced(
         with capturing(traced, dump, target, devices, compiler_options) as executable:
             from covan_jax.engine import follow  # only now, when XLA is busy
 
-            _wait_for_passes(dump, executable)
-            states, record = _file_states(dump), None
+            watch, record = _Watch(dump, executable), None
             if not executable.done():
-                log.info("following the dump while XLA generates code")
+                log.info("following the dump while XLA compiles")
                 with suppress(CovanError):  # a file may be half written; else it comes again below
-                    record = follow(dump, None, progress)
+                    record = follow(dump, None, progress, watch.wait)
         # A real accelerator's executable can replace the last stage.
-        if record is None or states != _file_states(dump):
+        if record is None or watch.states != _file_states(dump):
             log.info("following the finished dump")
             record = follow(dump, None, progress)
     compiled, record.tables.program.memory = executable.result()
     return Followed(record, compiled)
 
 
-def _wait_for_passes(dump: Path, executable: Future[Executable]) -> None:
-    while not (executable.done() or _passes_ended(dump)):
-        wait([executable], _POLL_SECONDS)
+class _Watch:
+    """`states` are those of the dump's files when XLA seemed to have written them all."""
+
+    def __init__(self, dump: Path, executable: Future[Executable]) -> None:
+        self._dump, self._executable = dump, executable
+        self.states: dict[str, _FileState] = {}
+
+    def wait(self) -> bool:
+        """Pause for a moment, and say whether XLA may still add to the dump."""
+        wait([self._executable], _POLL_SECONDS)
+        if not (self._executable.done() or _passes_ended(self._dump)):
+            return True
+        self.states = _file_states(self._dump)
+        return False
 
 
 def _passes_ended(dump: Path) -> bool:

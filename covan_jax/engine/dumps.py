@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import hlo
 from covan_jax import log
@@ -10,6 +10,7 @@ from covan_jax.engine.graph.graph import Graph
 from covan_jax.engine.graph.listing import Listing
 from covan_jax.engine.lineage.follower import Follower
 from covan_jax.engine.lineage.lineage import union
+from covan_jax.engine.reading import Reading, Wait
 from covan_jax.engine.source import Source, read_source
 from covan_jax.engine.tabulate.annotation import Annotator
 from covan_jax.engine.tabulate.attribution import Attribution
@@ -33,26 +34,23 @@ def follow(
     folder: str | os.PathLike[str],
     module: str | int | None = None,
     progress: Progress | None = None,
+    wait: Wait | None = None,
 ) -> Record:
     """The record of the compilation that XLA dumped in a folder.
 
-    `module` is a name or a number, and chooses among several compilations.
+    `module` is a name or a number, and chooses among several compilations. With `wait`, XLA may
+    still be writing the dump, and each stage is followed as it appears.
     """
     try:
-        dump = hlo.open_dump(folder, module)
-        if not dump.has_last:
-            raise CovanError(
-                f"the dump of {dump} is cut off: it has no after_optimizations file. "
-                f"Its last stage is {dump.stages[-1].path.name}"
-            )
-        log.info("reading %s, which has %d stages", dump, len(dump.stages))
+        reading = Reading(folder, module, wait)
+        log.info("reading %s", reading.dump)
         with no_garbage_collection():
-            first, *later = dump.stages
-            tables = _from_stages(dump, progress) if later else _from_metadata(first)
-            add_buffers(tables, dump)
+            first, *later = reading.dump.stages
+            tables = _from_stages(reading, progress) if later else _from_metadata(first)
+            add_buffers(tables, reading.dump)
             add_signature(tables, first.path.parent)
             tables = redacted(tables)
-        tables.program.platform = tables.program.platform or dump.platform
+        tables.program.platform = tables.program.platform or reading.dump.platform
     except hlo.HloError as error:
         raise CovanError(str(error)) from error
     return Record(tables)
@@ -71,40 +69,47 @@ def _naming(stage: hlo.Stage) -> Iterator[None]:
         ) from error
 
 
-def _begin(stage: hlo.Stage, parser: hlo.Parser, text: str) -> tuple[Graph, Source]:
+def _begin(stage: hlo.Stage, module: hlo.Module) -> tuple[Graph, Source]:
     """The earliest stage that there is, and what its metadata or a capture says of the program."""
-    module = parser.parse(text, str(stage.path))
     with _naming(stage):
         graph = Graph.of(module)  # first, since it enforces the limits
         return graph, read_source(stage.path.parent, module)
 
 
-def _follow(dump: hlo.Dump, progress: Progress | None) -> tuple[Follower, Source, list[Stage], str]:
-    """Through all the stages. Gives the text of the last too."""
-    parser, text = hlo.Parser(), dump.stages[0].read()
-    graph, source = _begin(dump.stages[0], parser, text)
-    with _naming(dump.stages[0]):
-        follower = Follower(graph, [stage.pass_name for stage in dump.stages], source)
-    stages = [Stage("", "", True)]
-    for number, stage in enumerate(dump.stages[1:], 1):
-        if progress:
-            progress(number, len(dump.stages), stage.pass_name)
-        earlier, text = text, stage.read()
-        stages.append(Stage(stage.pass_name, stage.pipeline, text != earlier))
-        del earlier
-        if stages[-1].changed:
-            module = parser.parse(text, str(stage.path))
-            with _naming(stage):
-                follower.advance(module, number, skips_passes=stage.leap)
-    return follower, source, stages, text
+def _follow(reading: Reading, progress: Progress | None) -> tuple[Follower, Source, list[Stage]]:
+    first, passes, changed = reading.dump.stages[0], [""], [True]
+    with closing(reading.modules()) as modules:
+        earlier = next(modules)
+        graph, source = _begin(first, earlier)
+        with _naming(first):
+            follower = Follower(graph, passes, source)
+        for number, module in enumerate(modules, 1):
+            stage = reading.dump.stages[number]
+            if progress:
+                progress(number, len(reading.dump.stages), stage.pass_name)
+            passes.append(stage.pass_name)
+            changed.append(module is not earlier)
+            earlier = module
+            if changed[-1]:
+                with _naming(stage):
+                    follower.advance(module, number, skips_passes=stage.leap)
+    stages = [
+        Stage(stage.pass_name, stage.pipeline, differs)
+        for stage, differs in zip(reading.dump.stages, changed, strict=True)
+    ]
+    stages[0].pipeline = ""
+    follower.log.close([stage.pass_name for stage in stages])
+    return follower, source, stages
 
 
-def _from_stages(dump: hlo.Dump, progress: Progress | None) -> Tables:
-    follower, source, stages, text = _follow(dump, progress)
+def _from_stages(reading: Reading, progress: Progress | None) -> Tables:
+    follower, source, stages = _follow(reading, progress)
     log.info("filling the tables")
-    with _naming(dump.stages[-1]):
+    first, *_, last = reading.dump.stages
+    first_text, final_text = source.scrub(first.read()), source.scrub(last.read())
+    with _naming(last):
         listing = Listing(follower.graph)
-    instructions = skeleton(listing, text)
+    instructions = skeleton(listing, final_text)
     attributed = Attribution(follower, listing).run()
     Annotator(follower, listing, instructions, attributed).run()
     follower.settle(attributed.values())
@@ -121,8 +126,8 @@ def _from_stages(dump: hlo.Dump, progress: Progress | None) -> Tables:
         stages=stages,
         events=follower.log.events,
         collectives=list_collectives(listing, instructions, follower.lineages),
-        first_text=source.scrub(dump.stages[0].read()),
-        final_text=source.scrub(text),
+        first_text=first_text,
+        final_text=final_text,
         reasons=list(follower.log.reasons),
     )
 
@@ -130,7 +135,7 @@ def _from_stages(dump: hlo.Dump, progress: Progress | None) -> Tables:
 def _from_metadata(stage: hlo.Stage) -> Tables:
     """With the last stage alone there is nothing to observe, and every answer is inferred."""
     text = stage.read()
-    graph, source = _begin(stage, hlo.Parser(), text)
+    graph, source = _begin(stage, hlo.parse(text, str(stage.path)))
     with _naming(stage):
         listing = Listing(graph)
         instructions = skeleton(listing, text)

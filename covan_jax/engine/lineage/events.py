@@ -11,7 +11,10 @@ _MOST_CHARACTERS = 400
 
 
 class EventLog:
-    """`passes` has the name of each stage's pass. Events are added to the current `stage`."""
+    """`passes` has the name of each stage's pass. Events are added to the current `stage`.
+
+    They get their reasons from `close`, since a pass may be named only by a later stage.
+    """
 
     def __init__(self, passes: Sequence[str]) -> None:
         self.passes = passes
@@ -19,6 +22,7 @@ class EventLog:
         self.reasons: dict[Reason, int] = {}  # with their numbers in the record
         self.stage = 0
         self._texts = _Texts()
+        self._inferred: list[tuple[Event, Support]] = []
 
     def begin(self, stage: int) -> None:
         self.stage, self._texts = stage, _Texts()
@@ -32,9 +36,17 @@ class EventLog:
         support: Support = BISIMILAR,
     ) -> Numbers:
         """Gives the new event as a history of one."""
-        texts, reason = (self._text(before), self._text(after)), self.reason(support)
-        self.events.append(Event(kind, self.stage, origins, *texts, support.evidence, reason))
+        texts = self._text(before), self._text(after)
+        self.events.append(Event(kind, self.stage, origins, *texts, support.evidence))
+        if support.cause:
+            self._inferred.append((self.events[-1], support))
         return (len(self.events) - 1,)
+
+    def close(self, passes: Sequence[str]) -> None:
+        """After the last stage, with the passes' final names."""
+        self.passes = passes
+        for event, support in self._inferred:
+            event.reason = self.reason(support)
 
     def reason(self, support: Support) -> int | None:
         if not support.cause:
