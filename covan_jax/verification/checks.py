@@ -4,19 +4,21 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import hlo
 from covan_jax.engine import Progress, follow
 from covan_jax.errors import CovanError
 from covan_jax.taps.holders import Holder, Holders
-from covan_jax.verification import rewrites
+from covan_jax.verification import capacity, departures, nonfinite, outputs, rewrites
 from covan_jax.verification.evaluation import invented_inputs
-from covan_jax.verification.links import FirstNonFinite, Links
-from covan_jax.verification.reference import Difference
+from covan_jax.verification.links import Links
 from covan_jax.verification.stages import Original, Stages
 from covan_jax.verification.verdict import Verification
-from hlo.semantics import Value
+from hlo.semantics.comparison import Difference
+
+if TYPE_CHECKING:
+    from covan_jax.verification.program import RunnableProgram
 
 
 def verify(
@@ -46,7 +48,7 @@ def verify(
         The verdict, the findings, and counts of what was and was not compared.
 
     Raises:
-        CovanError: The program cannot be compiled or run, or nothing could be evaluated.
+        CovanError: The program cannot be compiled or run, or is too large to evaluate.
 
     Example:
         >>> covan.verify(step, x).verdict
@@ -61,15 +63,34 @@ def verify(
     with TemporaryDirectory(prefix="covan-") as folder:
         settings = {"target": target, "devices": devices, "compiler_options": compiler_options}
         program = RunnableProgram(subject, args, Path(folder), progress, **settings)
-        stages = Stages(hlo.open_dump(folder), program.record, progress)
-        result = Verification(program.record, invented_inputs=False)
-        original = Original(stages, program.inputs(stages.first), with_samples=True)
-        stages.report("the jaxpr", 0)
-        program.check_jaxpr(original, result)
-        _check_stages([original], program.compilation.holders, every_stage, result)
-        stages.report("the kernels")
-        program.check_execution(original, result)
-    return _finished(result, original)
+        return _verify_program(
+            program, Stages(hlo.open_dump(folder), program.record, progress), every_stage
+        )
+
+
+def _verify_program(program: "RunnableProgram", stages: Stages, every: bool) -> Verification:
+    """The steps are in the order that holds the fewest large tensors at once."""
+    record, result = program.record, Verification(program.record, invented_inputs=False)
+    capacity.check_memory(stages.first, element_bytes=4)
+    capacity.check_steps(sum(row.executions or 1 for row in record.tables.instructions))
+    inputs = program.inputs(stages.first)
+    stages.report("the kernels", 0)
+    program.check_kernels(inputs, result)
+    original = Original(stages, inputs, with_samples=True)
+    stages.report("the jaxpr", 0)
+    eager = program.check_jaxpr(original, result)
+    tally = result.tally("outputs of the executable")
+    if target := record.tables.program.target:
+        tally.skip(f"no {target} is here to run it", len(original.first.output_types))
+        comparison = outputs.compare_last_stage(original)
+    else:
+        comparison = outputs.compare(original, program.outputs(original), eager, tally)
+    del eager
+    _check_stages([original], program.compilation.holders, every, result)
+    fused = departures.explain(comparison, original, result, program.check_kernels)
+    nonfinite.report(original, comparison.non_finite, fused, result)
+    result.resolution = original.resolution()
+    return result
 
 
 def _verify_dump(
@@ -80,12 +101,19 @@ def _verify_dump(
     if len(dump.stages) < 2:
         raise CovanError(f"the dump of {dump} has one stage, and nothing to compare it with")
     stages, result = Stages(dump, record, progress), Verification(record, invented_inputs=True)
+    capacity.check_memory(stages.first, element_bytes=8, input_sets=3)
+    capacity.check_steps(sum(row.executions or 1 for row in record.tables.instructions))
     originals = [
         Original(stages, inputs, with_samples=not k)
         for k, inputs in enumerate(invented_inputs(stages.first))
     ]
     _check_stages(originals, Holders(record), every, result)
-    return _finished(result, originals[0])
+    main = originals[0]
+    compared = {k for original in originals for k in original.compared.get(stages.last, ())}
+    unknown = [k for k in range(len(main.first.output_types)) if k not in compared]
+    departures.report_unknown(unknown, main, result)
+    result.resolution = main.resolution()
+    return result
 
 
 def _check_stages(
@@ -127,19 +155,8 @@ def _check_stages(
 def _check_final(
     original: Original, links: Links, result: Verification
 ) -> list[tuple[Holder, Difference]]:
-    stages, non_finite = original.stages, FirstNonFinite(result.record)
-
-    def see(
-        name: str, instruction: hlo.Instruction, operands: Sequence[Value], x: Value, run: int
-    ) -> None:
-        links.see(name, x, run)
-        if not original.inputs.invented:
-            non_finite.see(name, instruction, operands, x)
-
-    final = original.evaluate(stages.last, see)
-    if stages.changed:  # the last stage has the text of the last that changed
-        original.outcomes[stages.changed[-1]] = original.outcomes[stages.last]
-    non_finite.report(final, result)
+    stages = original.stages
+    final = original.evaluate(stages.last, lambda name, _, __, x, run: links.see(name, x, run))
     return links.judge(final, result.tally("same_value links"))
 
 
@@ -159,12 +176,3 @@ def _explain_link(
             rewrites.report(number, culprit, difference, result)
             return
     links.report(holder, difference, result)
-
-
-def _finished(result: Verification, original: Original) -> Verification:
-    tallies = result.tallies.values()
-    if not any(tally.agreed or tally.differed for tally in tallies):
-        reasons = [reason for tally in tallies for reason in tally.unevaluated]
-        raise CovanError(f"nothing could be evaluated: {next(iter(reasons), 'there is no output')}")
-    result.resolution = original.reference.resolution(original.first.outputs)
-    return result

@@ -3,18 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 import hlo
 from covan_jax.modes import Positions
-from covan_jax.verification.reference import Observation
+from covan_jax.verification.library import Library, Playback
 from hlo import Instruction, Module, Shape, leaves, opcodes, semantics
 from hlo.semantics import Bound, Rounding, Unsupported, Value
+from hlo.semantics.comparison import Observation
 from hlo.semantics.control import zeros
-from hlo.semantics.interpreter import Compute
+from hlo.semantics.interpreter import Compute, Interceptor, Program
+from hlo.semantics.rounding import compact_dtype
+from hlo.semantics.rule import Watch
 from hlo.semantics.values import Array
 
 SAMPLED_ELEMENTS = 1024  # of an intermediate tensor. Outputs and kernels are compared in full.
@@ -41,21 +44,37 @@ class Inputs:
     arrays: Sequence[Array]
     invented: bool = False  # then an overflow says nothing of the program
     runs_on: str = "cpu"  # the platform whose numbers are compared with the evaluation
+    library: Library | None = None  # the real results of calls that cannot be evaluated
+
+    @property
+    def product_epsilon(self) -> float:
+        return _PRODUCT_EPSILON.get(self.runs_on, 0)
 
     def rounding(self, trial: int | None) -> Rounding:
-        return Rounding(trial, not self.invented, _PRODUCT_EPSILON.get(self.runs_on, 0))
+        return Rounding(trial, not self.invented, self.product_epsilon)
 
 
 class Evaluation:
-    """One run of a stage, finished when it is made. Nothing is unknown without an obstacle."""
+    """One run of a stage, finished when it is made. Nothing is unknown without an obstacle.
+
+    `outputs` has the known outputs by number. What a library call is given counts as an output too,
+    by its `LibraryOperand`, since the evaluation goes on from the real result whatever it was.
+    `around` stands between each instruction and its rounded meaning.
+    """
 
     def __init__(
-        self, module: Module, inputs: Inputs, trial: int | None = None, see: See | None = None
+        self,
+        module: Module,
+        inputs: Inputs,
+        trial: int | None = None,
+        see: See | None = None,
+        around: Interceptor | None = None,
     ) -> None:
         self.obstacles: dict[str, None] = {}  # why something is unknown
         self.work = 0.0
         self.executions: Counter[str] = Counter()
-        self._rounding = inputs.rounding(trial)
+        self._rounding, self._around = inputs.rounding(trial), around
+        self._library = inputs.library and Playback(inputs.library)
 
         def watch(
             name: str, instruction: Instruction, operands: Sequence[Value], value: Value
@@ -66,14 +85,34 @@ class Evaluation:
 
         shape = module.entry.root.shape
         try:
-            result = semantics.run(module, inputs.arrays, watch if see else None, self._step)
+            with np.errstate(all="ignore"):
+                result = self._run(module, inputs, watch if see else None)
         except Unsupported as error:
             result = self._unknown(shape, str(error))
         outputs = [pair for pair in zip(leaves(result), shape.leaves()) if pair[1].dtype != "token"]
-        self.output_count = len(outputs)
+        self.output_types = [leaf.dtype for _, leaf in outputs]
         self.outputs: dict[Hashable, Observation] = {
             k: Observation(x, leaf.dtype) for k, (x, leaf) in enumerate(outputs) if x is not UNKNOWN
         }
+        if self._library:
+            self.outputs |= self._library.operands
+
+    def _run(self, module: Module, inputs: Inputs, watch: Watch | None) -> Value:
+        shapes = [parameter.shape for parameter in module.entry.parameters]
+        if [np.shape(x) for x in leaves(tuple(inputs.arrays))] != [
+            leaf.dims for shape in shapes for leaf in shape.leaves()
+        ]:
+            raise Unsupported("its parameters have other shapes than the arguments")
+        held_as = semantics.working_dtype if inputs.invented else compact_dtype
+        given = leaves(tuple(inputs.arrays))
+        arguments = [
+            hlo.shaped_like(
+                shape, (np.asarray(next(given), held_as(s.dtype)) for s in shape.leaves())
+            )
+            for shape in shapes
+        ]
+        result: Value = Program(module.entry, module, self._step).run(arguments, watch)
+        return result
 
     def _step(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
         instruction = bound.instruction
@@ -86,7 +125,12 @@ class Evaluation:
         ):
             return self._unknown(instruction.shape, None)
         try:
-            value = self._rounding(bound, operands, compute)
+            if structural:
+                value = compute(operands)
+            elif self._around:
+                value = self._around(bound, operands, partial(self._rounded, bound, compute))
+            else:
+                value = self._rounded(bound, compute, operands)
         except Unsupported as error:
             return self._unknown(instruction.shape, str(error))
         if isinstance(value, np.ndarray) and value.dtype == object:  # taken out of a tuple
@@ -96,6 +140,18 @@ class Evaluation:
                 instruction.shape, f"{instruction.name} does not have the shape that it declares"
             )
         return value
+
+    def _rounded(self, bound: Bound, compute: Compute, operands: Sequence[Value]) -> Value:
+        try:
+            return self._rounding(bound, operands, compute)
+        except Unsupported:
+            if bound.instruction.opcode != "custom-call":
+                raise
+            if not bound.instruction.shape.size:  # such as a print
+                return zeros(bound.instruction.shape)
+            if self._library and (real := self._library.result(bound, operands)) is not None:
+                return real
+            raise
 
     def _unknown(self, shape: Shape, obstacle: str | None) -> Value:
         if obstacle:

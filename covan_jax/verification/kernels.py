@@ -1,138 +1,198 @@
-"""Compares each real kernel with its own HLO, on the operands that it really had."""
+"""Reads what real kernels took and gave, and compares each with its own HLO on those operands."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import hlo
 from covan_jax import log
 from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
-from covan_jax.taps.probes import Probe, is_one_kernel
+from covan_jax.taps.probes import Outline, Probe, is_one_kernel
+from covan_jax.verification import capacity
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
-from covan_jax.verification.reference import Difference, Observation, Observed, Reference
-from covan_jax.verification.verdict import Verification
+from covan_jax.verification.library import RealCall, signature
+from covan_jax.verification.verdict import Tally, Verification
 from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported
-from hlo.semantics.values import hold
+from hlo.semantics.comparison import Difference, Observation, Observed, Question, Reference
+from hlo.semantics.rounding import compact_dtype
+from hlo.semantics.values import Array
 
 KEPT_EXECUTIONS = 4  # of a kernel in a loop: the first three and the last
 BYTES_PER_RUN = 1 << 30  # of taps. A larger program runs several times.
 
 
-class _ProbedKernel(NamedTuple):
-    number: int
+class _Tapped(NamedTuple):
+    """A kernel, with probes of its operands and its results."""
+
     instruction: Instruction
-    probes: dict[tuple[str, int], Probe]  # of its operands and its results
+    shapes: dict[str, Shape]
+    probes: dict[tuple[str, int], Probe]
+
+    @property
+    def operand_shapes(self) -> list[Shape]:
+        return [self.shapes[name] for name in self.instruction.operands]
+
+    def executions(self, logs: dict[Probe, Log]) -> int:
+        return logs[next(iter(self.probes.values()))].count
+
+    def runs(self, logs: dict[Probe, Log]) -> range:
+        """Those that were kept."""
+        return range(min(self.executions(logs), next(iter(self.probes.values())).capacity))
+
+    def arrays(self, name: str, logs: dict[Probe, Log], run: int) -> Iterator[Array]:
+        for leaf, shape in enumerate(self.shapes[name].leaves()):
+            probe = self.probes.get((name, leaf))
+            x = logs[probe].values[run] if probe else np.zeros(shape.dims)
+            yield np.asarray(x, compact_dtype(shape.dtype))
+
+
+def _tapped(outline: Outline, instruction: Instruction, kept: int) -> _Tapped | None:
+    names = (*instruction.operands, instruction.name)
+    shapes = {name: outline.instructions[name].shape for name in names}
+    probes = {
+        (name, leaf): Probe(name, leaf, kept)
+        for name in names
+        for leaf, shape in enumerate(shapes[name].leaves())
+        if shape.size
+    }
+    if probes and all(outline.can_probe(*place) for place in probes):
+        return _Tapped(instruction, shapes, probes)
+    return None
+
+
+def _run(
+    compilation: Compilation, kernels: Sequence[_Tapped], arguments: Sequence[Any]
+) -> tuple[Any, dict[Probe, Log]]:
+    probes = dict.fromkeys(probe for kernel in kernels for probe in kernel.probes.values())
+    log.info("running %d kernels with %d taps", len(kernels), len(probes))
+    return Probed(compilation, list(probes))(arguments)
+
+
+def _bytes(outline: Outline, kernel: _Tapped) -> dict[Probe, int]:
+    return {probe: outline.outputs(probe)[-1].bytes for probe in kernel.probes.values()}
+
+
+def real_calls(compilation: Compilation, arguments: Sequence[Any]) -> tuple[Any, list[RealCall]]:
+    """The outputs of one run, and every execution of its custom calls that can be tapped."""
+    outline = compilation.outline
+    calls = (i for i in outline.instructions.values() if i.opcode == "custom-call")
+    kernels = list(filter(None, (_tapped(outline, call, 1) for call in calls if call.shape.size)))
+    if not kernels:
+        return None, []
+    outputs, logs = _run(compilation, kernels, arguments)
+    if any(kernel.executions(logs) > 1 for kernel in kernels):  # now their number is known
+        again = (_tapped(outline, k.instruction, max(k.executions(logs), 1)) for k in kernels)
+        kernels = [k for k in again if k and sum(_bytes(outline, k).values()) <= BYTES_PER_RUN]
+        outputs, logs = _run(compilation, kernels, arguments)
+    return outputs, [
+        RealCall(
+            signature(kernel.instruction, kernel.operand_shapes),
+            [x for name in kernel.instruction.operands for x in kernel.arrays(name, logs, run)],
+            list(kernel.arrays(kernel.instruction.name, logs, run)),
+        )
+        for kernel in kernels
+        for run in kernel.runs(logs)
+    ]
 
 
 def check_kernels(
-    compilation: Compilation, arguments: Sequence[Any], inputs: Inputs, result: Verification
+    compilation: Compilation,
+    arguments: Sequence[Any],
+    inputs: Inputs,
+    result: Verification,
+    question: Question | None = None,
 ) -> None:
-    tally, instructions = result.tally("kernels"), compilation.record.tables.instructions
-    for batch in _batches(compilation, list(_kernels(compilation, result))):
-        probes = dict.fromkeys(probe for kernel in batch for probe in kernel.probes.values())
-        log.info("running %d kernels with %d taps", len(batch), len(probes))
-        _, logs = Probed(compilation, list(probes))(arguments)
-        for kernel in batch:
-            probe = next(iter(kernel.probes.values()))
-            runs = range(min(logs[probe].count, probe.capacity))
+    """With a `question`, only the first kernel that fails it is reported, and none is counted."""
+    tally, steps = Tally() if question else result.tally("kernels"), 0
+    kernels = dict(_kernels(compilation, tally))
+    for batch in _batches(compilation.outline, kernels):
+        _, logs = _run(compilation, [kernels[number] for number in batch], arguments)
+        steps += sum(kernels[number].executions(logs) for number in batch)
+        capacity.check_steps(steps)
+        for number in batch:
+            kernel = kernels[number]
             try:
-                differences = (_difference(compilation, kernel, logs, run, inputs) for run in runs)
+                differences = (
+                    _difference(compilation.outline, kernel, logs, run, inputs, question)
+                    for run in kernel.runs(logs)
+                )
                 difference = next(filter(None, differences), None)
             except Unsupported as error:
                 tally.skip(str(error))
                 continue
-            if runs:
+            if kernel.runs(logs):
                 tally.count(difference)
             else:
                 tally.skip("it did not run on these inputs")
             if difference:
-                instruction = instructions[kernel.number]
+                row = compilation.record.tables.instructions[number]
                 message = (
-                    f"The code of the kernel {instruction.id} disagrees with its own HLO: "
-                    f"{difference}."
+                    f"The code of the kernel {row.id} disagrees with its own HLO: {difference}."
                 )
-                result.add("kernel", message, instruction.equations, instruction=kernel.number)
+                result.add("kernel", message, row.equations, instruction=number)
+                if question:
+                    return
 
 
-def _kernels(compilation: Compilation, result: Verification) -> Iterator[_ProbedKernel]:
+def _kernels(compilation: Compilation, tally: Tally) -> Iterator[tuple[int, _Tapped]]:
     outline, record = compilation.outline, compilation.record
-    calls = (
-        n
-        for n, instruction in enumerate(record.tables.instructions)
-        if instruction.opcode == "call"
-    )
+    calls = (n for n, row in enumerate(record.tables.instructions) if row.opcode == "call")
     for number in sorted([*record.kernels, *calls]):
-        row = record.tables.instructions[number]
         instruction = outline.instructions[record.name_of(number)]
-        if any(map(is_one_kernel, outline.enclosing(instruction.name))) or is_uninitialised(
-            instruction
-        ):
+        is_inside_one = any(map(is_one_kernel, outline.enclosing(instruction.name)))
+        if is_inside_one or is_uninitialised(instruction):
             continue
         if instruction.opcode == "call" and not is_one_kernel(instruction):
             continue
-        capacity = min(row.executions or KEPT_EXECUTIONS, KEPT_EXECUTIONS)
-        probes = {
-            (name, leaf): Probe(name, leaf, capacity)
-            for name in (*instruction.operands, instruction.name)
-            for leaf, shape in enumerate(outline.instructions[name].shape.leaves())
-            if shape.size
-        }
-        if probes and all(outline.can_probe(*place) for place in probes):
-            yield _ProbedKernel(number, instruction, probes)
+        executions = record.tables.instructions[number].executions or KEPT_EXECUTIONS
+        if kernel := _tapped(outline, instruction, min(executions, KEPT_EXECUTIONS)):
+            yield number, kernel
         else:
-            result.tally("kernels").skip("it is in a loop's test, or cannot be tapped")
+            tally.skip("it is in a loop's test, or cannot be tapped")
 
 
-def _batches(
-    compilation: Compilation, kernels: list[_ProbedKernel]
-) -> Iterator[list[_ProbedKernel]]:
-    batch: list[_ProbedKernel] = []
+def _batches(outline: Outline, kernels: dict[int, _Tapped]) -> Iterator[list[int]]:
+    batch: list[int] = []
     sizes: dict[Probe, int] = {}
     total = 0
-    for kernel in kernels:
-        own = {p: compilation.outline.outputs(p)[-1].bytes for p in kernel.probes.values()}
+    for number, kernel in kernels.items():
+        own = _bytes(outline, kernel)
         total += sum(size for probe, size in own.items() if probe not in sizes)
         if batch and total > BYTES_PER_RUN:
             yield batch
             batch, sizes, total = [], {}, sum(own.values())
-        batch.append(kernel)
+        batch.append(number)
         sizes |= own
     if batch:
         yield batch
 
 
 def _difference(
-    compilation: Compilation,
-    kernel: _ProbedKernel,
+    outline: Outline,
+    kernel: _Tapped,
     logs: dict[Probe, Log],
     run: int,
     inputs: Inputs,
+    question: Question | None,
 ) -> Difference | None:
-    instruction, outline = kernel.instruction, compilation.outline
-
-    def real(name: str, shape: Shape, numbers: Iterator[int]) -> Any:
-        if shape.is_tuple:
-            return tuple(real(name, element, numbers) for element in shape.elements)
-        probe = kernel.probes.get((name, next(numbers)))
-        return hold(logs[probe].values[run] if probe else np.zeros(shape.dims), shape.dtype)
-
-    shapes = [
-        outline.instructions[name].shape for name in (*instruction.operands, instruction.name)
+    instruction = kernel.instruction
+    operands = [
+        hlo.shaped_like(kernel.shapes[name], kernel.arrays(name, logs, run))
+        for name in instruction.operands
     ]
-    *operands, results = (
-        real(name, shape, iter(range(len(shape.leaves()))))
-        for name, shape in zip((*instruction.operands, instruction.name), shapes)
-    )
 
     def evaluate(trial: int | None) -> Observed:
-        value = Bound(instruction, shapes[:-1], outline.module, inputs.rounding(trial)).compute(
-            operands
-        )
-        pairs = enumerate(zip(leaves(value), instruction.shape.leaves()))
+        bound = Bound(instruction, kernel.operand_shapes, outline.module, inputs.rounding(trial))
+        pairs = enumerate(zip(leaves(bound.compute(operands)), instruction.shape.leaves()))
         return {k: Observation(x, shape.dtype) for k, (x, shape) in pairs}
 
     reference = Reference(evaluate)
-    arrays = list(leaves(results))[: len(without_workspace(instruction.opcode, instruction.shape))]
-    return next(filter(None, (reference.difference(k, x) for k, x in enumerate(arrays))), None)
+    count = len(without_workspace(instruction.opcode, instruction.shape))
+    differences = (
+        question(reference.tensors[k], x) if question else reference.difference(k, x)
+        for k, x in zip(range(count), kernel.arrays(instruction.name, logs, run))
+    )
+    return next(filter(None, differences), None)

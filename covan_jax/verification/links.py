@@ -1,21 +1,17 @@
-"""What one evaluation of the final program shows: its links, and its first NaN or infinity."""
+"""Holds the record's `same_value` links against one evaluation of the final program."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 
 import numpy as np
 
-import hlo
 from covan_jax.modes import Positions
-from covan_jax.record.record import Record
 from covan_jax.taps.holders import Holder, Holders
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, sampled_positions
-from covan_jax.verification.reference import Difference
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Tally, Verification
-from hlo import leaves, opcodes
-from hlo.semantics import ELEMENTWISE, Value
-from hlo.semantics.comparison import is_inexact
+from hlo import leaves
+from hlo.semantics import Value
+from hlo.semantics.comparison import Difference
 from hlo.semantics.values import Array
 
 _F16_STEP = 2.0**-24  # between its subnormal numbers
@@ -103,52 +99,4 @@ class Links:
             f"{difference}. No pass was seen to change it, so the record may be wrong.",
             () if origin.equation is None else (origin.equation,),
             instruction=holder.instruction,
-        )
-
-
-class FirstNonFinite:
-    """A constant infinity, such as a mask's, is no finding. What makes a new one is."""
-
-    def __init__(self, record: Record) -> None:
-        self.record = record
-        self._found: tuple[int, str] | None = None
-
-    def see(
-        self, name: str, instruction: hlo.Instruction, operands: Sequence[Value], x: Value
-    ) -> None:
-        if self._found or not isinstance(x, np.ndarray) or not is_inexact(x):
-            return
-        number = self.record.instruction_numbers.get(name)
-        if number is None or not operands or instruction.opcode in opcodes.NESTING:
-            return
-        role = self.record.tables.instructions[number].role
-        if (role != "compute" and instruction.opcode != "convert") or np.isfinite(x).all():
-            return
-        floats = [y for y in leaves(tuple(operands)) if is_inexact(y)]
-        if instruction.opcode.startswith(
-            "reduce"
-        ):  # its initial value, often an infinity, excuses nothing
-            floats = floats[:1]
-        tests = ("NaN", np.isnan, np.isnan), ("an infinity", np.isinf, lambda y: ~np.isfinite(y))
-        for what, is_bad, excuses in tests:
-            new = is_bad(x)
-            for y in floats:
-                new = new & ~(excuses(y) if instruction.opcode in ELEMENTWISE else excuses(y).any())
-            if new.any() and not self._found:
-                self._found = number, f"{what}, in {new.sum():,} of {x.size:,} elements"
-
-    def report(self, final: Evaluation, result: Verification) -> None:
-        if self._found is None:
-            return
-        number, what = self._found
-        instruction = self.record.tables.instructions[number]
-        floats = (x for x, _ in final.outputs.values() if is_inexact(x))
-        finite = not final.obstacles and all(np.isfinite(x).all() for x in floats)
-        remark = " The outputs are finite all the same." if finite else ""
-        result.add(
-            "non-finite",
-            f"{instruction.id} ({instruction.opcode}) is the first instruction of the optimised "
-            f"program to yield {what}.{remark}",
-            instruction.equations,
-            instruction=number,
         )

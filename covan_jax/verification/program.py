@@ -1,25 +1,27 @@
-"""The checks that need the program itself: its jaxpr, its kernels and its real outputs."""
+"""A program that is compiled here, and can be run unless it is for an absent device."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
 from covan_jax.capture import internals
 from covan_jax.capture.calls import dynamic_arguments
 from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.taps.executables import Compilation, has_hook, on_host
-from covan_jax.taps.reading import arguments
-from covan_jax.taps.replay import Replay, ReplayPlan, Results, Statement, unfold
-from covan_jax.verification.evaluation import Inputs, sample
-from covan_jax.verification.kernels import check_kernels
-from covan_jax.verification.reference import Difference
+from covan_jax.verification import kernels
+from covan_jax.verification.eager import check_jaxpr
+from covan_jax.verification.evaluation import Inputs
+from covan_jax.verification.library import Library, LibraryOperand, RealCall
+from covan_jax.verification.outputs import Outputs
 from covan_jax.verification.stages import Original
-from covan_jax.verification.verdict import Tally, Verification
+from covan_jax.verification.verdict import Verification
 from hlo import Module
+from hlo.semantics.comparison import Question
+from hlo.semantics.values import Array, storage_dtype
 
 
 class RunnableProgram:
@@ -31,95 +33,61 @@ class RunnableProgram:
         progress: Progress | None,
         **settings: Any,
     ) -> None:
+        if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in jax.tree.leaves(args)):
+            raise CovanError("verify runs the program, so its arguments must be arrays, not shapes")
         self.compilation = Compilation(fn, args, {}, folder, progress, **settings)
         self.record = self.compilation.record
-        self.leaves = jax.tree.leaves(dynamic_arguments(fn, args))
-        if any(isinstance(leaf, jax.ShapeDtypeStruct) for leaf in self.leaves):
-            raise CovanError("verify runs the program, so its arguments must be arrays, not shapes")
+        self.leaves = dynamic_arguments(fn, args)
+        self._tapped_outputs: Any = None
         if internals.takes_references(self.compilation.compiled):
             raise CovanError(
                 "verify runs the program more than once, so it cannot take mutable arrays: "
                 "make them inside the function"
             )
 
+    @property
+    def why_untappable(self) -> str:
+        if target := self.record.tables.program.target:
+            return f"no {target} is here to run it"
+        if not has_hook():
+            return "reading kernels needs jax 0.10.2 or later"
+        return "" if self.compilation.takes_probes else "the program is split over devices"
+
     def inputs(self, first: Module) -> Inputs:
         kept = iter(internals.kept_arguments(self.compilation.compiled, self.leaves))
         arrays = [
-            on_host(
-                False if instruction.shape.dtype == "token" else jax.numpy.asarray(next(kept))
-            ).copy()
-            for instruction in first.entry.parameters
+            np.asarray(False if dtype == "token" else on_host(next(kept)), storage_dtype(dtype))
+            for dtype in (parameter.shape.dtype for parameter in first.entry.parameters)
         ]
-        return Inputs(arrays, runs_on=jax.devices()[0].platform.replace("gpu", "cuda"))
+        platform = jax.devices()[0].platform.replace("gpu", "cuda")
+        library = None if self.why_untappable else Library(self._tap_library)
+        return Inputs(arrays, runs_on=platform, library=library)
 
-    def check_jaxpr(self, original: Original, result: Verification) -> None:
-        """JAX's own evaluation, one equation at a time, against the first stage."""
-        tally, (program, _) = result.tally("outputs of the jaxpr"), unfold(self.compilation.jaxpr)
-        plan = ReplayPlan(lambda *_: False)
-        try:
-            plan.want(program, program.jaxpr.outvars)
-        except CovanError as error:
-            tally.skip(str(error), original.first.output_count)
-            return
-        given = arguments(program, plan, self.leaves)
-        outputs = Replay(plan, None, lambda *_: None).block(program, given)
-        if difference := _compare(original, [output.array for output in outputs], tally):
-            culprits: list[int] = []
-            Replay(plan, None, self._finder(original, culprits)).block(program, given)
-            message = f"The first HLO stage disagrees with the jaxpr, run eagerly: {difference}."
-            result.add("lowering", message, tuple(culprits), pass_name="stablehlo-export")
+    def _tap_library(self) -> list[RealCall]:
+        outputs, calls = kernels.real_calls(self.compilation, self.leaves)
+        if self.compilation.has_effects:  # a callback may answer otherwise in another run
+            self._tapped_outputs = outputs
+        return calls
 
-    def _finder(self, original: Original, culprits: list[int]) -> Callable[..., None]:
-        """Collects the first equation that differs, and those before it that the export removed."""
-        runs: Counter[int] = Counter()
-        tables, reference = self.record.tables, original.reference
-
-        def removed_before(number: int) -> Iterator[int]:
-            for maker in tables.equations[number].inputs:
-                if tables.equations[maker].decided_by == "stablehlo-export":
-                    yield from removed_before(maker)
-                    yield maker
-
-        def emit(statement: Statement, results: Results, _: tuple[int, ...]) -> None:
-            if culprits or statement.kind != "leaf" or len(results) != 1:
-                return
-            for origin in self.compilation.holders.result_origins(statement.number, 0)[:1]:
-                key = tables.origins[origin].id, runs[origin]
-                runs[origin] += 1
-                if key in reference.tensors and reference.difference(
-                    key, sample(on_host(results[0].array))
-                ):
-                    culprits.extend([*removed_before(statement.number), statement.number])
-
-        return emit
-
-    def check_execution(self, original: Original, result: Verification) -> None:
-        compilation, program = self.compilation, self.record.tables.program
-        kernels, outputs = result.tally("kernels"), result.tally("outputs of the executable")
-        if program.target:
-            kernels.skip(f"no {program.target} is here to run it", len(self.record.kernels))
-            outputs.skip(f"no {program.target} is here to run it", original.first.output_count)
-            return
-        if not has_hook():
-            kernels.skip("reading kernels needs jax 0.10.2 or later", len(self.record.kernels))
-        elif not compilation.takes_probes:
-            kernels.skip("the program is split over devices", len(self.record.kernels))
+    def check_kernels(
+        self, inputs: Inputs, result: Verification, question: Question | None = None
+    ) -> None:
+        if reason := self.why_untappable:
+            result.tally("kernels").skip(reason, len(self.record.kernels))
         else:
-            check_kernels(compilation, self.leaves, original.inputs, result)
-        real = jax.tree.leaves(compilation.call(self.leaves))
-        if (difference := _compare(original, real, outputs)) and result.verdict == "same":
-            message = (
-                f"The executable disagrees with the first HLO stage: {difference}. "
-                "No pass or kernel that could be evaluated explains it."
-            )
-            result.add("runtime", message)
+            kernels.check_kernels(self.compilation, self.leaves, inputs, result, question)
 
+    def check_jaxpr(self, original: Original, result: Verification) -> Outputs:
+        return check_jaxpr(self.compilation, self.leaves, original, result)
 
-def _compare(original: Original, outputs: Sequence[Any], tally: Tally) -> Difference | None:
-    first, differences = original.first, []
-    tally.skip(original.obstacle(first), first.output_count - len(first.outputs))
-    for k, output in enumerate(outputs):
-        if k in first.outputs:
-            differences.append(original.reference.difference(k, on_host(output)))
-            tally.count(differences[-1])
-    return next(filter(None, differences), None)
+    def outputs(self, original: Original) -> Outputs:
+        """The real ones, with the real operands of the library calls that the reference used."""
+        real = self._tapped_outputs
+        if real is None:
+            real = self.compilation.call(self.leaves)
+        outputs: dict[Hashable, Array] = dict(enumerate(map(on_host, jax.tree.leaves(real))))
+        for key in original.first.outputs:
+            if isinstance(key, LibraryOperand):
+                assert original.inputs.library
+                outputs[key] = original.inputs.library.calls[key.call].operands[key.position]
+        return outputs

@@ -10,10 +10,10 @@ import numpy as np
 import hlo
 from covan_jax.record.tables import Event
 from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, Inputs
-from covan_jax.verification.reference import Difference, Observation, Observed, Reference
 from covan_jax.verification.stages import Stages
 from covan_jax.verification.verdict import Verification
 from hlo.semantics import Value
+from hlo.semantics.comparison import Difference, Observation, Observed, Question, Reference
 
 _NAME = re.compile(r"%(\S+) = ")
 _CHANGES = ("folded", "merged", "removed", "rewritten")
@@ -33,7 +33,8 @@ class _Counterparts(NamedTuple):
     in_order: bool  # else the elements are compared sorted
 
 
-def blame(stages: Stages, inputs: Inputs, number: int) -> Culprit:
+def blame(stages: Stages, inputs: Inputs, number: int, question: Question | None = None) -> Culprit:
+    """Without a `question`, the first tensor that differs by more than rounding explains."""
     old, new = stages.module(number - 1), stages.module(number)
     olds, news = hlo.instructions_by_name(old), hlo.instructions_by_name(new)
     tables = stages.record.tables
@@ -44,7 +45,11 @@ def blame(stages: Stages, inputs: Inputs, number: int) -> Culprit:
     agreeing: set[str] = set()
     for key in (key for key in reference.tensors if key in actual):
         assert isinstance(key, tuple)
-        if difference := reference.difference(key, actual[key].values):
+        if question:
+            difference = question(reference.tensors[key], actual[key].values)
+        else:
+            difference = reference.difference(key, actual[key].values)
+        if difference:
             return Culprit(_events_behind([key[0].old], olds, agreeing, events), difference)
         agreeing.add(key[0].old)
     return Culprit(_events_behind([old.entry.root.name], olds, agreeing, events), None)
@@ -105,10 +110,18 @@ def _events_behind(
                 starts.append(operand)
     touching = [event for event in events if not region.isdisjoint(_names(event.before))]
     unchecked = [event for event in events if event.evidence == "inferred"]
-    return [event for event in touching if event.evidence == "inferred"] or touching or unchecked
+    if any(event.evidence == "inferred" for event in touching):
+        return [e for e in touching if e.evidence == "inferred" or e.kind == "removed"]
+    return touching or unchecked
 
 
-def report(number: int, culprit: Culprit, difference: Difference, result: Verification) -> None:
+def report(
+    number: int,
+    culprit: Culprit,
+    difference: Difference,
+    result: Verification,
+    is_mismatch: bool = True,
+) -> None:
     """Note that the pass which made a stage changed a value."""
     tables = result.record.tables
     name = tables.stages[number].pass_name
@@ -118,6 +131,7 @@ def report(number: int, culprit: Culprit, difference: Difference, result: Verifi
         "pass",
         f"The pass {name} changed a value: {culprit.difference or difference}.",
         tuple(equation for equation in equations if equation is not None),
+        is_mismatch=is_mismatch,
         pass_name=name,
         stage=number,
         before=_once(event.before for event in culprit.events),

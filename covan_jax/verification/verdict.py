@@ -9,21 +9,24 @@ from rich.console import Group, RenderableType
 from rich.padding import Padding
 
 from covan_jax.display import Displayed
-from covan_jax.findings import Finding, Involved, Place
+from covan_jax.findings import Finding, Involved, Place, Severity
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import heading, table, text
 
-Kind = Literal["lowering", "pass", "kernel", "runtime", "link", "non-finite"]
+Kind = Literal["lowering", "pass", "kernel", "runtime", "unevaluated", "link", "non-finite"]
 
-# In the order of the pipeline, with where the numbers part. The last two are no mismatch.
+# In the order of the pipeline, with where the numbers part. The last three are no mismatch.
 _LEVELS: dict[str, str | None] = {
     "lowering": "stablehlo",
     "pass": "hlo",
     "kernel": "runtime",
     "runtime": "runtime",
+    "unevaluated": None,
     "link": None,
     "non-finite": None,
 }
+_REMARKS = "link", "non-finite"  # these leave the verdict as it is
+_SEVERITIES = "regression", "worse", "change"  # of a mismatch, a doubt and a remark
 _MOST_FINDINGS = 10
 _MOST_LINES = 12
 
@@ -54,9 +57,11 @@ class Verification(Displayed):
     Attributes:
         record: The program.
         invented_inputs: Whether they were pseudo-random, as for a dump.
-        findings: Always in the order of the pipeline, the earliest first.
+        findings: Mismatches, then what makes it inconclusive, then the rest; each in the order of
+            the pipeline. Their severities are "regression", "worse" and "change".
         tallies: By what was compared.
         resolution: The median tolerance of an output, relative to its size.
+        non_finite: Where a NaN or an infinity in an output comes from, as the heading says it.
     """
 
     record: Record
@@ -64,6 +69,7 @@ class Verification(Displayed):
     findings: list[Finding] = field(default_factory=list)
     tallies: dict[str, Tally] = field(default_factory=dict)
     resolution: float | None = None
+    non_finite: str | None = None
 
     def tally(self, name: str) -> Tally:
         """The tally of one sort of thing, which starts empty."""
@@ -75,16 +81,21 @@ class Verification(Displayed):
         message: str,
         equations: tuple[int, ...] = (),
         *,
+        is_mismatch: bool = True,
         instruction: int | None = None,
         pass_name: str | None = None,
         stage: int | None = None,
         before: tuple[str, ...] = (),
         after: tuple[str, ...] = (),
     ) -> None:
-        """Note a finding about some equations, whose place is the first of their lines."""
+        """Note a finding about some equations, whose place is the first of their lines.
+
+        A difference that is no mismatch, since rounding may explain it, makes it inconclusive.
+        """
+        severity: Severity = "regression" if is_mismatch and _LEVELS[kind] else "worse"
         finding = Finding(
             kind,
-            "regression" if _LEVELS[kind] else "change",
+            "change" if kind in _REMARKS else severity,
             message,
             pass_name=pass_name,
             new=Involved(() if instruction is None else (instruction,), equations),
@@ -95,17 +106,20 @@ class Verification(Displayed):
         if lines := self.lines(finding):
             finding.place = Place(*lines[0], self.record.source(lines[0]))
         self.findings.append(finding)
-        self.findings.sort(key=lambda known: (list(_LEVELS).index(known.kind), known.stage or 0))
+        self.findings.sort(key=_rank)
 
     @property
     def first_difference(self) -> str | None:
-        """ "stablehlo", "hlo" or "runtime"; None if the numbers were kept."""
+        """ "stablehlo", "hlo" or "runtime"; None if the numbers were not seen to part."""
         return _LEVELS[self.findings[0].kind] if self.findings else None
 
     @property
-    def verdict(self) -> Literal["same", "mismatch"]:
-        """ "same" speaks only for what was evaluated."""
-        return "mismatch" if self.first_difference else "same"
+    def verdict(self) -> Literal["same", "mismatch", "inconclusive"]:
+        """ "same" only if every output was compared, and is near to what it should be."""
+        severities = {finding.severity for finding in self.findings}
+        if "regression" in severities:
+            return "mismatch"
+        return "inconclusive" if "worse" in severities else "same"
 
     @property
     def unevaluated(self) -> int:
@@ -175,11 +189,16 @@ class Verification(Displayed):
         name = self.record.tables.program.name
         inputs = "pseudo-random inputs" if self.invented_inputs else "its inputs"
         if self.verdict == "mismatch":
-            return text(f"mismatch: compiling {name} changed its numbers on {inputs}", "bold red")
-        rest = f" ({self.unevaluated:,} not evaluated)" if self.unevaluated else ""
-        return text(
-            f"same: {name} keeps its numbers on {inputs}, up to rounding{rest}", "bold green"
-        )
+            said, style = f"compiling {name} changed its numbers on {inputs}", "bold red"
+        elif self.verdict == "inconclusive":
+            said, style = f"{name} is not shown to keep its numbers on {inputs}", "bold yellow"
+        else:
+            said, style = f"{name} keeps its numbers on {inputs}, up to rounding", "bold green"
+        if not self.non_finite:
+            return text(f"{self.verdict}: {said}", style)
+        if self.verdict == "same":
+            return text(f"same, but {self.non_finite}", "bold yellow")
+        return text(f"{self.verdict}: {said}, and {self.non_finite}", style)
 
     def _shown(self, finding: Finding) -> list[RenderableType]:
         lines = self.lines(finding)
@@ -197,3 +216,8 @@ class Verification(Displayed):
 
 def _reasons(tally: Tally) -> str:
     return "\n".join(f"{reason} ({n:,})" for reason, n in tally.unevaluated.most_common(3))
+
+
+def _rank(finding: Finding) -> tuple[int, int, int]:
+    kind = list(_LEVELS).index(finding.kind)
+    return _SEVERITIES.index(finding.severity), kind, finding.stage or 0

@@ -3,8 +3,8 @@ import pytest
 
 import hlo
 from covan_jax.verification.evaluation import Evaluation, Inputs
-from covan_jax.verification.reference import MOST_TRIALS, Reference
 from hlo.semantics import Rounding, run
+from hlo.semantics.comparison import MOST_TRIALS, Reference
 
 MODULE = hlo.parse("""
 HloModule m

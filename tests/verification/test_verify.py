@@ -14,25 +14,7 @@ from covan_jax.taps import executables
 from covan_jax.verification import checks, stages
 from tests.taps.lines import line
 from tests.verification import faults
-
-X = np.random.default_rng(0).normal(size=(6, 6)).astype("float32")
-needs_hook = pytest.mark.skipif(not executables.has_hook(), reason="needs jax 0.10.2")
-
-
-def lines_of(result, kind):
-    rows = [row for row in result.to_dict()["findings"] if row["kind"] == kind]
-    return [f"{row['file'].rpartition('/')[2]}:{row['line']}" for row in rows]
-
-
-def magnitude(x):
-    power = x * x
-    return jnp.sqrt(power)
-
-
-@pytest.fixture
-def unsafe_algebra():
-    if "sqrt(" in jax.jit(magnitude).lower(X).compile().as_text():
-        pytest.skip("this XLA no longer makes the rewrites that lose an overflow")
+from tests.verification.helpers import X, lines_of, magnitude, needs_hook
 
 
 def test_an_overflow_that_vanishes_is_traced_to_its_pass_and_lines(unsafe_algebra):
@@ -97,29 +79,6 @@ def test_a_lowering_that_disagrees_with_the_jaxpr():
     result = covan.verify(f, X)
     assert result.first_difference == "stablehlo"
     assert lines_of(result, "lowering") == [line(f, "double.bind")]
-
-
-def test_the_first_nan_is_named_and_a_mask_is_not():
-    def f(x):
-        masked = jnp.where(x > -9, x, -jnp.inf).max(0)
-        logs = jnp.log(x - masked + 1)
-        return jnp.nansum(logs * 2)
-
-    result = covan.verify(f, X)
-    assert result.verdict == "same"
-    assert lines_of(result, "non-finite") == [line(f, "jnp.log")]
-
-
-def test_what_cannot_be_evaluated_is_counted():
-    def f(x):
-        waves, _ = jax.pure_callback(lambda x: (np.sin(x), x), (x, x), x)
-        return jax.lax.while_loop(lambda y: y.sum() < 0, jnp.abs, waves), x * 2
-
-    result = covan.verify(f, X)
-    outputs = result.tallies["outputs of the executable"]
-    assert (result.verdict, outputs.agreed, outputs.unevaluated.total()) == ("same", 1, 1)
-    assert "custom call" in str(result)
-    assert result.to_dict()["unevaluated"] > 1
 
 
 @needs_hook

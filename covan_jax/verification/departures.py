@@ -1,0 +1,79 @@
+"""Says where an output went astray, when no stage or kernel differs by more than rounding."""
+
+from collections.abc import Callable, Sequence
+
+from covan_jax.terminal import listed
+from covan_jax.verification import fused, rewrites
+from covan_jax.verification.evaluation import Evaluation, Inputs
+from covan_jax.verification.fused import MultiplyAdd
+from covan_jax.verification.outputs import Comparison, Departure
+from covan_jax.verification.stages import Original
+from covan_jax.verification.verdict import Verification
+from hlo.semantics.comparison import Question
+
+CheckKernels = Callable[[Inputs, Verification, Question], None]
+
+
+def explain(
+    comparison: Comparison, original: Original, result: Verification, check_kernels: CheckKernels
+) -> Sequence[MultiplyAdd]:
+    """Add the findings of a comparison. Gives the multiply-adds that were found to be fused."""
+    report_unknown(comparison.unknown, original, result)
+    departure, stages = comparison.departure, original.stages
+    if departure is None or result.verdict == "mismatch":
+        return ()
+    is_evaluated = departure.key in original.first.outputs
+    if is_evaluated and not departure.is_shown_by(original.first):
+        if _blame_pass(departure, original, result):
+            return ()
+        if multiply_adds := fused.find(stages.module(stages.last), original.inputs, departure):
+            _report_fused(multiply_adds[-1], departure, result)
+            return multiply_adds
+    if departure.is_mismatch and departure.question:
+        check_kernels(original.inputs, result, departure.question)
+    if result.verdict != "mismatch":
+        remark = "No pass or kernel that could be evaluated explains it."
+        if not departure.is_mismatch and is_evaluated:
+            remark = "Rounding could do that here, so the tolerance proves nothing."
+        message = f"In {departure.output} of the executable, {departure.difference}. {remark}"
+        result.add("runtime", message, is_mismatch=departure.is_mismatch)
+    return ()
+
+
+def report_unknown(outputs: Sequence[int], original: Original, result: Verification) -> None:
+    if outputs:
+        outcome = original.outcomes[original.stages.last]
+        reason = outcome if isinstance(outcome, str) else original.obstacle(original.first)
+        which = "Output" if len(outputs) == 1 else "Outputs"
+        numbers = listed([str(k) for k in outputs])
+        result.add("unevaluated", f"{which} {numbers} could not be compared: {reason}.")
+
+
+def _blame_pass(departure: Departure, original: Original, result: Verification) -> bool:
+    stages = original.stages
+
+    def shows_it(number: int) -> bool | None:
+        evaluation = Evaluation(stages.module(number), original.inputs)
+        return departure.is_shown_by(evaluation) if departure.key in evaluation.outputs else None
+
+    if not shows_it(stages.last):
+        return False
+    number = stages.bisect(0, stages.last, shows_it)
+    culprit = rewrites.blame(stages, original.inputs, number, departure.question)
+    rewrites.report(number, culprit, departure.difference, result, departure.is_mismatch)
+    return True
+
+
+def _report_fused(culprit: MultiplyAdd, departure: Departure, result: Verification) -> None:
+    record, rows = result.record, result.record.tables.instructions
+    numbers = {record.name_of(number): number for number in range(len(rows))}
+    addition, product = numbers[culprit.addition.name], numbers[culprit.path[0].name]
+    result.add(
+        "kernel",
+        f"The kernel {rows[rows[addition].kernel].id} computes a multiply and the "
+        f"{culprit.addition.opcode} after it as one fused multiply-add, which does not round the "
+        f"product. So in {departure.output}, {departure.difference}.",
+        rows[addition].equations + rows[product].equations,
+        is_mismatch=departure.is_mismatch,
+        instruction=addition,
+    )
