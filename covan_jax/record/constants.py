@@ -14,7 +14,8 @@ import hlo
 MOST_ELEMENTS = 4  # of a constant that is kept: a few indices, or a random key
 ELIDED = "{...}"
 
-_OPENING = re.compile(r"constant\((?=[{(])")
+_OPENING = re.compile(r"constant\( *(?=[{(])")
+_PARENTHESIS = re.compile(r"[()]")
 _WITHHELD = "{...sha256:"
 _NUMBER = re.compile(r"(?<![\w.=])(?:\d|nan|inf|true|false)")
 _VARIABLE_LENGTH = ("s32", "s64", "u32", "u64")
@@ -59,15 +60,22 @@ def equally_elided(texts: list[str]) -> list[str]:
 
 
 def literals(text: str) -> Iterator[tuple[str, int, int]]:
-    """Of each constant that is no scalar: its shape, and where its literal starts and ends."""
+    """Of each constant that is no plain number: its shape, and where its literal starts and ends."""
     for opening in _OPENING.finditer(text):
         start = opening.end()
-        closing = "})" if text[start] == "{" else " ))"
-        end = text.find(closing, start)
         line = text[text.rfind("\n", 0, start) + 1 : opening.start()]
         shape = line.partition(" = ")[2].strip()
-        # An event's text may be cut off within the literal.
-        yield shape, start, len(text) if end < 0 else end + len(closing) - 1
+        yield shape, start, _end_of_literal(text, start)
+
+
+def _end_of_literal(text: str, start: int) -> int:
+    depth = 1
+    for parenthesis in _PARENTHESIS.finditer(text, start):
+        depth += 1 if parenthesis[0] == "(" else -1
+        if not depth:
+            return parenthesis.start()
+    end = text.find("\n", start)  # an event's text may be cut off within the literal
+    return len(text) if end < 0 else end
 
 
 def replace_literals(text: str, replace: Callable[[str, str], str]) -> str:

@@ -84,7 +84,7 @@ def compare(pair: Pair) -> Comparison:
         result.first_difference = "hlo"
         result.findings.append(Finding("schedule", "change", "the same kernels in another order"))
     else:
-        if level or passes.divergence:
+        if (level or passes.divergence) and not doubts:
             result.notes.append("The two compilations differ on the way, and end in one program.")
         if not result.findings:
             result.verdict = "inconclusive" if doubts else "same"

@@ -18,6 +18,7 @@ from hlo import opcodes
 _PARAMETER = re.compile(r"\w*")  # of the Python function, in a name such as state['params']
 _JAXPR_ARGUMENTS = re.compile(r"^\{ lambda [^;]*;(.*?)\. let", re.M | re.S)
 _VARIABLE = re.compile(r"(?<!\S)\w+:")
+_CALLBACK = re.compile(r"python_\w+_callback")
 _PASSING_ON = opcodes.PLUMBING | opcodes.CONTROL_FLOW | {"call"}
 
 
@@ -45,6 +46,8 @@ class Interfaces:
             self._compare_signatures(old, new)
         else:
             self._compare_names()
+            if _has_callback(pair.new):
+                self.doubts.append("One side does not hold what its Python callbacks compute.")
 
     def findings(self) -> Iterator[Finding]:
         new = self._pair.new
@@ -160,8 +163,22 @@ def _readers(side: Side, parameter: hlo.Instruction) -> list[int]:
     return side.equations(readers)
 
 
+def _has_callback(side: Side) -> bool:
+    """One that gives values, unlike a print."""
+    return any(
+        _CALLBACK.search(instruction.attributes.get("custom_call_target", ""))
+        and _arrays_in(instruction.shape)
+        for computation in side.final.computations
+        for instruction in computation.instructions
+    )
+
+
+def _arrays_in(shape: hlo.Shape) -> list[hlo.Shape]:
+    return [leaf for leaf in shape.leaves() if leaf.dtype != "token"]
+
+
 def _arrays(parameters: Iterable[hlo.Instruction]) -> list[hlo.Instruction]:
-    return [parameter for parameter in parameters if parameter.shape.dtype != "token"]
+    return [parameter for parameter in parameters if _arrays_in(parameter.shape)]
 
 
 def _parameter_names(side: Side) -> list[str]:

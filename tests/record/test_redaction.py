@@ -128,12 +128,13 @@ def test_a_dump_with_data_in_its_attributes(tmp_path):
       e = (f32[6], s32[]) constant(( {{{numbers}}}, 1 ))
       f = f32[2,6] constant({{ {{{numbers}}},
         {{{numbers}}} }})
-      ROOT g = tuple(a, b, c, d, e, f)
+      h = c64[3] constant({{(0.40625, 1), (2, 3.40625), (4, 5)}} )
+      ROOT g = tuple(a, b, c, d, e, f, h)
     """
     record = covan.analyze(last_stage(tmp_path / "a", body))
     assert not leaks(repr(record.tables))
     assert "tuple(" in record.text_of(record.find_instruction("g"))
-    for at in range(7):
+    for at in range(9):
         before, _, after = body.replace("3.40625", "3.5", at).partition("3.40625")
         edited = last_stage(tmp_path / f"{at}", f"{before.replace('3.5', '3.40625')}3.5{after}")
         assert covan.diff(record, edited).verdict == "changed"
@@ -164,7 +165,8 @@ def test_the_summary_of_a_check(tmp_path, monkeypatch):
         "import os, numpy as np\n"
         "def program():\n"
         "    if 'fast_math' in os.environ['XLA_FLAGS']:\n"
-        "        raise OSError(f'no {__file__}, /srv/private/a for {np.ones(9) * 0.40625}')  # unrelated\n"
+        "        data = np.ones(9) * 0.40625\n"
+        "        raise OSError(f'no {__file__} or /srv/private/a for {data}')  # unrelated\n"
         "    return (lambda x: x + 1), (np.ones(4, 'float32'),)\n"
     )
     monkeypatch.chdir(tmp_path)
@@ -201,5 +203,5 @@ def test_shapes_and_scalars_are_not_data(text):
 
 
 def test_small_constants_are_kept():
-    text = "a = s32[4]{0} constant({1, 2, 3, 4})\nb = f32[] constant(0.5)"
+    text = "a = s32[4]{0} constant({1, 2, 3, 4})\nb = c64[] constant((1, 0))\nc = f(0, 1, 2, 3, 4)"
     assert constants.with_digests(text) == [text]

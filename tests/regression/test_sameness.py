@@ -144,6 +144,8 @@ def test_dumps_have_only_the_names_of_arguments(tmp_path):
 
     assert verdict(lambda s: -s["params"], lambda s: -s["ema"], STATE) == "changed"
     assert verdict(lambda s: -s["ema"], lambda s: -s["ema"], STATE) == "same"
+    callbacks = (lambda x, fn=fn: jax.pure_callback(fn, x, x) for fn in (np.sin, np.cos))
+    assert verdict(*callbacks, ROW) == "inconclusive"
     assert verdict(lambda a, b: -a, lambda a, b: -b, ROW, ROW) == "inconclusive"
 
 
