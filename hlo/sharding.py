@@ -68,6 +68,12 @@ class Sharding:
         """Each device's position along the unreduced axes, along which it holds a summand."""
         return self._subgroup("unreduced", devices)
 
+    def replica(self, devices: int) -> Integers:
+        """Each device's position among those that hold the same values."""
+        if self.kind in ("maximal", "unknown"):
+            return np.arange(devices)
+        return self._subgroup("replicated", devices)
+
     def _subgroup(self, kind: str, devices: int) -> Integers:
         if self.kind == kind:
             return np.arange(devices)

@@ -51,13 +51,17 @@ class While(Caller):
         raise Unsupported(f"{self.site.instruction.name} loops more than {MAX_TRIPS:,} times")
 
 
+def branch_taken(choice: Any, count: int) -> int:
+    if not choice:  # Asked first, so that a stand-in for an unknown value can object.
+        return int(choice.dtype == bool)
+    branch = 0 if choice.dtype == bool else int(choice)
+    return branch if 0 <= branch < count else count - 1
+
+
 class Conditional(Caller):
     def watched(self, operands: Sequence[Any], watch: Watch | None) -> Any:
-        choice, branches = operands[0], self.site.called
-        branch = int(not choice) if choice.dtype == bool else int(choice)
-        if not 0 <= branch < len(branches):
-            branch = len(branches) - 1
-        return branches[branch].run([operands[1 + branch]], watch)
+        branch = branch_taken(operands[0], len(self.site.called))
+        return self.site.called[branch].run([operands[1 + branch]], watch)
 
 
 def _scan(site: Site, *operands: Array) -> Value:

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from hlo import attributes, opcodes
-from hlo.ir import Computation, Instruction, Module
+from hlo.ir import Computation, Instruction
 from hlo.semantics import (
     bitcasts,
     contractions,
@@ -21,7 +21,7 @@ from hlo.semantics import (
     reductions,
     sorting,
 )
-from hlo.semantics.library import library_body
+from hlo.semantics.library import is_annotation, library_body
 from hlo.semantics.rule import Read, Rule, Rules, Site, Watch, as_list, from_list, function
 from hlo.semantics.values import (
     Array,
@@ -41,7 +41,7 @@ _RESHAPES = opcodes.REARRANGING - {"convert"}
 # These work on arrays when they were written for scalars.
 _ANY_SHAPE = elementwise.ELEMENTWISE | opcodes.TUPLES | {"bitcast-convert", "constant"}
 # What NumPy raises when an instruction's shapes and attributes disagree.
-_MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
+MISFITS = (ArithmeticError, LookupError, TypeError, ValueError)
 
 Compute: TypeAlias = Callable[[Sequence[Value]], Value]
 Interceptor: TypeAlias = Callable[["Bound", Sequence[Value], Compute], Value]
@@ -114,7 +114,7 @@ class Bound:
         step: Interceptor | None = None,
     ) -> None:
         self.instruction, self.operand_shapes = instruction, tuple(operand_shapes)
-        self._step = step
+        self.step = step
         self.computations: dict[str, Computation] = {}
         pending = list(instruction.called)
         while pending:
@@ -125,7 +125,7 @@ class Bound:
     @cached_property
     def called(self) -> list["Program"]:
         known = self.computations
-        return [Program(known[name], known, self._step) for name in self.instruction.called]
+        return [Program(known[name], known, self.step) for name in self.instruction.called]
 
     @cached_property
     def _rule(self) -> Rule:
@@ -140,7 +140,7 @@ class Bound:
                     self.called,
                 )
             )
-        except _MISFITS as error:
+        except MISFITS as error:
             raise Unsupported(f"{instruction} is malformed: {error!r}") from error
 
     @cached_property
@@ -163,18 +163,19 @@ class Bound:
     def compute(self, operands: Sequence[Value]) -> Value:
         """The whole result. It may be a view of an operand, so neither may be written to."""
         with np.errstate(all="ignore"):
-            return self._stepped(operands, None)
+            return self.stepped(operands, None)
 
-    def _stepped(self, operands: Sequence[Value], watch: Watch | None) -> Value:
-        if self._step is None:
+    def stepped(self, operands: Sequence[Value], watch: Watch | None) -> Value:
+        """The result as the `step` gives it. `watch` is shown what runs inside."""
+        if self.step is None:
             return self._watched(operands, watch)
-        return self._step(self, operands, partial(self._watched, watch=watch))
+        return self.step(self, operands, partial(self._watched, watch=watch))
 
     def _watched(self, operands: Sequence[Value], watch: Watch | None) -> Value:
         rule = self._rule
         try:
             value = rule.watched(operands, watch)
-        except _MISFITS as error:
+        except MISFITS as error:
             if isinstance(rule, control.Caller):  # The watcher's own errors pass through.
                 raise
             raise Unsupported(f"{self.instruction} is malformed: {error!r}") from error
@@ -205,6 +206,8 @@ class Bound:
         opcode = self.instruction.opcode
         if opcode in opcodes.CALLS:
             return self.called[0].lifted(operands)
+        if is_annotation(self.instruction):
+            return operands[0]
         if opcode not in _RESHAPES:
             return self._watched(operands, None)
         source, target = self.operand_shapes[0].dtype, self.instruction.shape.dtype
@@ -220,10 +223,10 @@ class Bound:
             return self.called[0].liftable
         if instruction.opcode in _RESHAPES:
             return bit_width(instruction.shape.dtype) == bit_width(self.operand_shapes[0].dtype)
-        return instruction.opcode in _ANY_SHAPE
+        return instruction.opcode in _ANY_SHAPE or is_annotation(instruction)
 
 
-def _operand(table: dict[str, Any], name: str) -> Any:
+def operand_in(table: dict[str, Any], name: str) -> Any:
     """The value or the shape that `name` or `name#1` stands for."""
     if name in table:
         return table[name]
@@ -255,7 +258,7 @@ class Program:
         needed = {self.computation.root.name}
         for instruction in reversed(instructions):
             used = {instruction.name, *(split_operand(name)[0] for name in instruction.operands)}
-            operands = [_operand(shapes, name) for name in instruction.operands]
+            operands = [operand_in(shapes, name) for name in instruction.operands]
             bound = Bound(instruction, operands, self.module, self.step)
             steps.append((bound, list(used - needed)))
             needed |= used
@@ -265,7 +268,7 @@ class Program:
     def liftable(self) -> bool:
         return all(b._liftable for b, _ in self.steps if b.instruction.opcode != "parameter")
 
-    def _parameters(self, arguments: Sequence[Value]) -> dict[str, Value]:
+    def parameters(self, arguments: Sequence[Value]) -> dict[str, Value]:
         names = [instruction.name for instruction in self.computation.parameters]
         if len(names) != len(arguments):
             raise Unsupported(
@@ -274,12 +277,12 @@ class Program:
         return dict(zip(names, arguments))
 
     def run(self, arguments: Sequence[Value], watch: Watch | None = None) -> Any:
-        values = self._parameters(arguments)
+        values = self.parameters(arguments)
         for bound, dead in self.steps:
             instruction = bound.instruction
-            operands = [_operand(values, name) for name in instruction.operands]
+            operands = [operand_in(values, name) for name in instruction.operands]
             if instruction.opcode != "parameter":
-                values[instruction.name] = bound._stepped(operands, watch)
+                values[instruction.name] = bound.stepped(operands, watch)
             if watch is not None:
                 watch(instruction.name, instruction, operands, values[instruction.name])
             for name in dead:
@@ -287,11 +290,11 @@ class Program:
         return values[self.computation.root.name]
 
     def lifted(self, arguments: Sequence[Value]) -> Any:
-        values = self._parameters(arguments)
+        values = self.parameters(arguments)
         for bound, _ in self.steps:
             if (instruction := bound.instruction).opcode != "parameter":
                 values[instruction.name] = bound._lifted(
-                    [_operand(values, name) for name in instruction.operands]
+                    [operand_in(values, name) for name in instruction.operands]
                 )
         return values[self.computation.root.name]
 
@@ -349,44 +352,3 @@ def combiner(computation: Computation, module: Computations | None = None) -> st
         return None
     meaning = _meaning(computation, module, (0, 1))
     return meaning[0] if isinstance(meaning, tuple) and meaning[1] == {0, 1} else None
-
-
-def _held(argument: Any, shape: Shape) -> Value:
-    if shape.is_tuple:
-        return tuple(_held(x, s) for x, s in zip(argument, shape.elements, strict=True))
-    if np.shape(argument) != shape.dims:
-        raise Unsupported(f"a parameter of type {shape} was given the shape {np.shape(argument)}")
-    return hold(argument, shape.dtype)
-
-
-def run(
-    module: Module,
-    arguments: Sequence[Any],
-    watch: Watch | None = None,
-    step: Interceptor | None = None,
-) -> Value:
-    """Evaluate a module in NumPy.
-
-    Args:
-        module: Its entry is run.
-        arguments: An array, or a tuple of them, for each parameter.
-        watch: `watch(id, instruction, operands, value)` is called after each instruction.
-        step: Stands between each instruction and its meaning, as `Rounding` does.
-
-    Returns:
-        The value of the root, with floats in float64.
-
-    Raises:
-        Unsupported: An instruction's value cannot be told from its text and its operands.
-
-    Example:
-        >>> run(module, [np.array([1, 2])])
-        (array([1., 2.]), array([-1., -2.]))
-    """
-    parameters = module.entry.parameters
-    if len(parameters) != len(arguments):
-        raise Unsupported(f"{module.name} takes {len(parameters)} arguments, not {len(arguments)}")
-    with np.errstate(all="ignore"):
-        held = [_held(x, instruction.shape) for x, instruction in zip(arguments, parameters)]
-        result: Value = Program(module.entry, module, step).run(held, watch)
-    return result

@@ -151,6 +151,12 @@ _ANNOTATIONS = (
     "xla.sdy.ShardingConstraint",
 )
 
+
+def is_annotation(instruction: Instruction) -> bool:
+    """Whether it is a custom call that gives its operand back."""
+    return attributes.string(instruction.attributes.get("custom_call_target", "")) in _ANNOTATIONS
+
+
 _BODIES: dict[str, Callable[[Builder, Operation], list[Node]]] = {
     **dict.fromkeys(_ANNOTATIONS, _identity),
     **{f"lapack_{kind}trsm_ffi": _lapack_solve for kind in "sdcz"},

@@ -1,0 +1,82 @@
+"""Holds the evaluator against XLA, in a process of its own that has eight devices.
+
+python -m tests.hlo.semantics.on_devices cpu|gspmd|h100 NAME_OR_SEED...
+"""
+
+import sys
+import tempfile
+
+import jax
+import numpy as np
+
+import hlo
+from hlo import semantics
+from tests import random_programs, sharded_programs
+from tests.hlo.semantics.oracle import assert_same, leaves
+
+DEVICES = 8
+TOLERANCE = 2e-3
+
+
+def program_named(name):
+    if name.isdigit():
+        return random_programs.sharded_program(int(name))
+    return getattr(sharded_programs, name)()
+
+
+def dump_options(folder):
+    return {
+        "xla_dump_to": folder,
+        "xla_dump_hlo_pass_re": "shardy-xla|sharding-propagation",
+        "xla_dump_large_constants": True,
+    }
+
+
+def stages(folder):
+    """The stages before the partitioner, and the last."""
+    *before, last = (hlo.parse(stage.read()) for stage in hlo.open_dump(folder).stages)
+    return before, last
+
+
+def on_devices(module, arrays):
+    """Each output's shards."""
+    shards = [
+        semantics.split(x, hlo.sharding(parameter.attributes["sharding"]), DEVICES)
+        for x, parameter in zip(arrays, module.entry.parameters, strict=True)
+    ]
+    return list(zip(*map(leaves, semantics.run_on_devices(module, list(zip(*shards))))))
+
+
+def check_on_cpu(function, arguments, folder):
+    """Every device gets what XLA's got, and the stages before the partitioner agree."""
+    compiled = jax.jit(function, keep_unused=True).lower(*arguments).compile(dump_options(folder))
+    arrays = list(map(np.asarray, jax.tree.leaves(arguments)))
+    outputs = jax.tree.leaves(compiled(*arguments))
+    before, last = stages(folder)
+    order = list(jax.tree.leaves(arguments)[0].sharding.mesh.devices.flat)
+    for shards, output in zip(on_devices(last, arrays), outputs, strict=True):
+        for shard in output.addressable_shards:
+            assert_same(shards[order.index(shard.device)], shard.data, TOLERANCE)
+    first, *later = (leaves(semantics.run(module, arrays)) for module in before)
+    for values in later:
+        for x, y in zip(values, first, strict=True):
+            assert_same(x, y, TOLERANCE)
+    return first, outputs
+
+
+def check(mode, name):
+    function, arguments = program_named(name)
+    with tempfile.TemporaryDirectory() as folder:
+        first, outputs = check_on_cpu(function, arguments, folder)
+    if not name.isdigit():  # XLA's partitioner gets some random programs wrong.
+        for x, y in zip(first, outputs, strict=True):
+            assert_same(x, y, TOLERANCE)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_num_cpu_devices", DEVICES)
+    mode, *names = sys.argv[1:]
+    jax.config.update("jax_use_shardy_partitioner", mode != "gspmd")
+    for name in names:
+        print(name, flush=True)
+        check(mode, name)
