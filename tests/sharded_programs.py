@@ -295,13 +295,13 @@ def ranking():
 
 
 def spectrum():
-    d = Devices(rows=4, columns=2)
+    d = Devices(rows=8)
 
     def low_pass(field):
         waves = jnp.fft.fft(field) * jnp.exp(-jnp.arange(12.0) / 4)
-        return d.keep(jnp.fft.ifft(waves).real, "rows", "columns")
+        return d.keep(jnp.fft.ifft(waves).real, "rows")
 
-    return low_pass, (d.normal((16, 12), "rows", "columns"),)
+    return low_pass, (d.normal((16, 12), "rows"),)
 
 
 def uneven_shards():

@@ -5,11 +5,13 @@ python -m tests.hlo.semantics.on_devices cpu|gspmd|h100 NAME_OR_SEED...
 
 import sys
 import tempfile
+from pathlib import Path
 
 import jax
 import numpy as np
 
 import hlo
+from covan_jax.capture import capture
 from hlo import semantics
 from tests import random_programs, sharded_programs
 from tests.hlo.semantics.oracle import assert_same, leaves
@@ -64,9 +66,29 @@ def check_on_cpu(function, arguments, folder):
     return first, outputs
 
 
+def check_for_h100(function, arguments, folder):
+    """Nothing can run it, so the last stage is held against the first."""
+    capture(jax.jit(function, keep_unused=True), arguments, {}, folder, target="h100", devices=8)
+    arrays = list(map(np.asarray, jax.tree.leaves(arguments)))
+    dumped = hlo.open_dump(folder).stages
+    partitioned = [stage.pass_name for stage in dumped].index("spmd-partitioning")
+    first, before, last = (hlo.parse(dumped[k].read()) for k in (0, partitioned - 1, -1))
+    root = hlo.sharding(before.entry.root.attributes["sharding"])
+    outputs = (
+        on_devices(last, arrays),
+        root.elements or [root],
+        leaves(semantics.run(first, arrays)),
+    )
+    for shards, sharding, whole in zip(*outputs, strict=True):
+        assert_same(semantics.assemble(shards, sharding, whole.shape), whole, TOLERANCE)
+
+
 def check(mode, name):
     function, arguments = program_named(name)
     with tempfile.TemporaryDirectory() as folder:
+        if mode == "h100":
+            check_for_h100(function, arguments, Path(folder))
+            return
         first, outputs = check_on_cpu(function, arguments, folder)
     if not name.isdigit():  # XLA's partitioner gets some random programs wrong.
         for x, y in zip(first, outputs, strict=True):
