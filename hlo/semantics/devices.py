@@ -15,7 +15,7 @@ import numpy as np
 from hlo import opcodes
 from hlo.errors import HloError
 from hlo.groups import device_groups
-from hlo.ir import Computation, Instruction
+from hlo.ir import Instruction
 from hlo.semantics import control, manual
 from hlo.semantics.collectives import EXCHANGES, Exchange
 from hlo.semantics.interpreter import MISFITS, Bound, Program, operand_in
@@ -46,6 +46,7 @@ class Lockstep:
 
     def run(self, program: Program, arguments: Operands, watch: DeviceWatch | None) -> Results:
         values = {device: program.parameters(given) for device, given in arguments.items()}
+        around = program.computation.instructions
         for bound, dead in program.steps:
             instruction, name = bound.instruction, bound.instruction.name
             operands = {
@@ -53,7 +54,7 @@ class Lockstep:
                 for device, table in values.items()
             }
             if instruction.opcode != "parameter":
-                for device, x in self.compute(bound, program.computation, operands, watch).items():
+                for device, x in self.compute(bound, around, operands, watch).items():
                     values[device][name] = x
             for device, table in values.items():
                 if watch is not None:
@@ -63,7 +64,11 @@ class Lockstep:
         return {device: table[program.computation.root.name] for device, table in values.items()}
 
     def compute(
-        self, bound: Bound, around: Computation, operands: Operands, watch: DeviceWatch | None
+        self,
+        bound: Bound,
+        around: Sequence[Instruction],
+        operands: Operands,
+        watch: DeviceWatch | None,
     ) -> Results:
         opcode = bound.instruction.opcode
         if self._is_local(bound):
@@ -118,7 +123,7 @@ class Lockstep:
             results |= self.run(bound.called[branch], arguments, watch)
         return results
 
-    def _exchange(self, bound: Bound, around: Computation, operands: Operands) -> Results:
+    def _exchange(self, bound: Bound, around: Sequence[Instruction], operands: Operands) -> Results:
         instruction = bound.instruction
         if bound not in self._exchanges:
             self._exchanges[bound] = self._meaning(bound, around)
@@ -146,7 +151,7 @@ class Lockstep:
             results[device] = shared[key]
         return results
 
-    def _meaning(self, bound: Bound, around: Computation) -> Exchange:
+    def _meaning(self, bound: Bound, around: Sequence[Instruction]) -> Exchange:
         instruction = bound.instruction
         opcode = opcodes.without_phase(instruction.opcode)
         if is_local(instruction):

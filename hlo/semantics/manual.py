@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hlo import attributes
-from hlo.ir import Computation, Instruction
+from hlo.ir import Instruction
 from hlo.meshes import MESH, Mesh
 from hlo.semantics.collectives import Exchange, Inputs
 from hlo.semantics.interpreter import Bound
@@ -91,16 +91,16 @@ class Exit(Entrance):
 
 
 def border(
-    bound: Bound, computation: Computation, module: Mapping[str, str], devices: int
+    bound: Bound, around: Sequence[Instruction], module: Mapping[str, str], devices: int
 ) -> Exchange:
-    """The meaning of an instruction that `is_border`. `module` holds the module's attributes."""
+    """The meaning of one that `is_border`, given its computation and its module's attributes."""
     instruction = bound.instruction
     entering = instruction.attributes["custom_call_target"] in _ENTRANCES
     shapes = bound.operand_shapes, instruction.shape.leaves()
     wholes, pieces = shapes if entering else shapes[::-1]
-    outside = _in_shardy(instruction, computation, module, entering)
+    outside = _in_shardy(instruction, around, module, entering)
     if outside is None:
-        outside = _in_hlo(instruction, computation, entering, devices)
+        outside = _in_hlo(instruction, around, entering, devices)
     cuts = [_Cut(*each, devices) for each in zip(wholes, pieces, outside, strict=True)]
     return (Entrance if entering else Exit)(bound, cuts)
 
@@ -110,10 +110,10 @@ def _free_unreduced_axis(instruction: Instruction) -> Unsupported:
 
 
 def _in_hlo(
-    instruction: Instruction, computation: Computation, entering: bool, devices: int
+    instruction: Instruction, around: Sequence[Instruction], entering: bool, devices: int
 ) -> Sequence[Sharding]:
     """The shardings of the whole tensors, from `sharding` attributes."""
-    by_name = {other.name: other for other in computation.instructions}
+    by_name = {other.name: other for other in around}
 
     def shardings(name: str) -> Sequence[Sharding]:
         whole, path = split_operand(name)
@@ -129,11 +129,14 @@ def _in_hlo(
 
 
 def _in_shardy(
-    instruction: Instruction, computation: Computation, module: Mapping[str, str], entering: bool
+    instruction: Instruction,
+    around: Sequence[Instruction],
+    module: Mapping[str, str],
+    entering: bool,
 ) -> Sequence[Sharding] | None:
     """The same from Shardy's own attributes, if any. Old versions put them on the call."""
     key = "xla.sdy.in_shardings" if entering else "xla.sdy.out_shardings"
-    for holder in instruction, *_calls_beside(instruction, computation, entering):
+    for holder in instruction, *_calls_beside(instruction, around, entering):
         text = holder.attributes.get("frontend_attributes", "")
         if listed := _frontend_attribute(text, key):
             break
@@ -160,7 +163,7 @@ def _frontend_attribute(text: str, key: str) -> str:
 
 
 def _calls_beside(
-    instruction: Instruction, computation: Computation, entering: bool
+    instruction: Instruction, around: Sequence[Instruction], entering: bool
 ) -> list[Instruction]:
     """The call that reads an entrance, or that an exit reads, maybe through a tuple."""
 
@@ -168,9 +171,8 @@ def _calls_beside(
         names = {split_operand(name)[0] for name in reader.operands}
         return {tuples.get(name, name) for name in names}
 
-    instructions = computation.instructions
-    tuples = {it.name: it.operands[0] for it in instructions if it.opcode == "get-tuple-element"}
-    calls = [it for it in instructions if it.opcode == "call"]
+    tuples = {it.name: it.operands[0] for it in around if it.opcode == "get-tuple-element"}
+    calls = [it for it in around if it.opcode == "call"]
     if entering:
         return [call for call in calls if instruction.name in read(call)]
     return [call for call in calls if call.name in read(instruction)]

@@ -1,12 +1,13 @@
 """Evaluation of a whole module, on one device or on all."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
-from hlo.ir import Computation, Module
-from hlo.semantics.devices import DeviceWatch, Lockstep
+from hlo.ir import Module
+from hlo.semantics.devices import DeviceWatch, Lockstep, is_local
 from hlo.semantics.interpreter import Bound, Interceptor, Program
 from hlo.semantics.manual import is_border
 from hlo.semantics.rule import Watch
@@ -69,14 +70,16 @@ def run(
         (array([1., 2.]), array([-1., -2.]))
     """
     instructions = (it for computation in module.computations for it in computation.instructions)
-    if any(map(is_border, instructions)):
+    special = [it for it in instructions if not is_local(it)]
+    devices = prod(_counts(module))
+    # On one device JAX leaves a shard_map's borders out, but not its collectives.
+    if any(map(is_border, special)) or (special and devices == 1):
 
         def on_first(device: int, *seen: Any) -> None:
             if watch is not None and device == 0:
                 watch(*seen)
 
-        partitions, replicas = _counts(module)
-        return run_on_devices(module, [arguments] * partitions * replicas, on_first, step)[0]
+        return run_on_devices(module, [arguments] * devices, on_first, step)[0]
     with np.errstate(all="ignore"):
         (held,) = _arguments(module, [arguments])
         result: Value = Program(module.entry, module, step).run(held, watch)
@@ -144,9 +147,8 @@ def compute_on_devices(
         >>> [int(x) for x in compute_on_devices(Bound(module.entry.root, [], module), [[], []])]
         [0, 1]
     """
-    operands, instruction = dict(enumerate(operands_by_device)), bound.instruction
-    alone = Computation(instruction.name, (instruction,), instruction, (), instruction.called, {})
+    operands = dict(enumerate(operands_by_device))
     with np.errstate(all="ignore"):
         lockstep = Lockstep(len(operands) // replicas, replicas, {})
-        results = lockstep.compute(bound, alone, operands, None)
+        results = lockstep.compute(bound, [bound.instruction], operands, None)
     return [results[device] for device in operands]

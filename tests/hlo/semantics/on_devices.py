@@ -40,11 +40,15 @@ def stages(folder):
     return before, last
 
 
-def on_devices(module, arrays):
-    """Each output's shards."""
+def sharding_of(instruction):
+    return hlo.sharding(instruction.attributes.get("sharding", "{replicated}"))
+
+
+def on_devices(module, before, arrays):
+    """Each output's shards. The stage `before` the partitioner says how to split the arrays."""
     shards = [
-        semantics.split(x, hlo.sharding(parameter.attributes["sharding"]), DEVICES)
-        for x, parameter in zip(arrays, module.entry.parameters, strict=True)
+        semantics.split(x, sharding_of(parameter), DEVICES)
+        for x, parameter in zip(arrays, before.entry.parameters, strict=True)
     ]
     return list(zip(*map(leaves, semantics.run_on_devices(module, list(zip(*shards))))))
 
@@ -56,7 +60,7 @@ def check_on_cpu(function, arguments, folder):
     outputs = jax.tree.leaves(compiled(*arguments))
     before, last = stages(folder)
     order = list(jax.tree.leaves(arguments)[0].sharding.mesh.devices.flat)
-    for shards, output in zip(on_devices(last, arrays), outputs, strict=True):
+    for shards, output in zip(on_devices(last, before[-1], arrays), outputs, strict=True):
         for shard in output.addressable_shards:
             assert_same(shards[order.index(shard.device)], shard.data, TOLERANCE)
     first, *later = (leaves(semantics.run(module, arrays)) for module in before)
@@ -73,9 +77,9 @@ def check_for_h100(function, arguments, folder):
     dumped = hlo.open_dump(folder).stages
     partitioned = [stage.pass_name for stage in dumped].index("spmd-partitioning")
     first, before, last = (hlo.parse(dumped[k].read()) for k in (0, partitioned - 1, -1))
-    root = hlo.sharding(before.entry.root.attributes["sharding"])
+    root = sharding_of(before.entry.root)
     outputs = (
-        on_devices(last, arrays),
+        on_devices(last, before, arrays),
         root.elements or [root],
         leaves(semantics.run(first, arrays)),
     )

@@ -59,8 +59,7 @@ def test_types():
     [
         ("f32[20] constant({...})", "elided"),
         ("f32[3] constant({1, 2})", "does not fit"),
-        ("f32[2,3] all-reduce(x), to_apply=add", "all-reduce"),
-        ("f32[2,3] all-reduce-done(x)", "all-reduce-done"),
+        ("f32[2,3] all-reduce(x), replica_groups={{0,1}}, to_apply=add", "do not fit"),
         ("f32[2,3] rng(x, x), distribution=rng_uniform", "rng"),
         ('f32[2,3] custom-call(x), custom_call_target="mine"', "mine"),
         ('f32[1,3] custom-call(x), custom_call_target="Sharding"', "Sharding"),
