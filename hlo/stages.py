@@ -5,14 +5,16 @@ import os
 import pickle
 import subprocess
 import sys
-from collections.abc import Generator, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from hlo.dump import Stage
 from hlo.errors import HloError
 from hlo.ir import Module
 from hlo.parser import Parser, parse
-from hlo.transfer import Receiver, Sender
+from hlo.transfer import Packed, Receiver, Sender
 
 
 def parse_stages(stages: Iterable[Stage]) -> Generator[Module, None, None]:
@@ -22,7 +24,7 @@ def parse_stages(stages: Iterable[Stage]) -> Generator[Module, None, None]:
         stages: Those of one compilation, in order. Each is asked for when it is needed.
 
     Yields:
-        A module for each. It is the same object as the one before if the text is the same.
+        A module for each. It is the same object as the one before if nothing changed.
 
     Raises:
         HloError: A stage cannot be read or parsed.
@@ -32,14 +34,12 @@ def parse_stages(stages: Iterable[Stage]) -> Generator[Module, None, None]:
         >>> first.name, first is last
         ('jit_step', False)
     """
-    parser, text = Parser(), None
+    parser, earlier = Parser(), None
     for stage in stages:
-        earlier, text = text, stage.read()
-        changed = text != earlier
-        del earlier  # it can be a large part of all the memory in use
-        if changed:
-            module = parser.parse(text, str(stage.path))
-        yield module
+        module = parser.parse(stage.read(), str(stage.path))
+        if earlier is None or _content(module) != _content(earlier):
+            earlier = module
+        yield earlier
 
 
 def parse_stages_ahead(stages: Sequence[Stage]) -> Generator[Module, None, None]:
@@ -61,59 +61,66 @@ def parse_stages_ahead(stages: Sequence[Stage]) -> Generator[Module, None, None]
         >>> len(list(parse_stages_ahead(stages))) == len(stages)
         True
     """
-    command = [sys.executable, "-P", "-c", "from hlo.stages import _serve; _serve()"]
+    with NamedTemporaryFile(prefix="hlo-") as file, _worker(stages, file.name) as worker:
+        # Both processes parse the first stage, so that this one need not wait for the other.
+        module = parse(stages[0].read(), str(stages[0].path))
+        receiver = Receiver(module)
+        yield module
+        for stage in stages[1:]:
+            if not worker.stdout or not worker.stdout.read(1):
+                ending = f"ended early, with status {worker.wait()}"
+                raise HloError(f"the process that was to parse {stage.path} {ending}")
+            message = pickle.load(file)
+            if isinstance(message, HloError):
+                raise message
+            if message:
+                module = receiver.unpack(message)
+            del message  # it is as large as what was made from it
+            yield module
+
+
+def _content(module: Module) -> tuple[object, ...]:
+    return module.name, module.attributes, module.frame_tables, module.entry, module.computations
+
+
+@contextmanager
+def _worker(stages: Sequence[Stage], file: str) -> Iterator[subprocess.Popen[bytes]]:
+    """It adds a message to the file for each stage but the first, and then prints a byte.
+
+    Through a pipe it could not run far ahead, and would hold its memory for longer.
+    """
+    paths = [stage.path for stage in stages]
+    command = [sys.executable, "-P", "-c", "from hlo.stages import _serve; _serve()", file, *paths]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    pipe = subprocess.PIPE
     # In a session of its own, Ctrl-C reaches only this process.
     with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True
+        command, stdout=subprocess.PIPE, env=environment, start_new_session=True
     ) as worker:
-        assert worker.stdin and worker.stdout
         try:
-            with worker.stdin:
-                pickle.dump(stages, worker.stdin)
-            # Both processes parse the first stage, so that this one need not wait for the other.
-            module = parse(stages[0].read(), str(stages[0].path))
-            receiver = Receiver(module)
-            yield module
-            for _ in stages[1:]:
-                message = pickle.load(worker.stdout)
-                if isinstance(message, HloError):
-                    raise message
-                if message:
-                    module = receiver.unpack(message)
-                del message
-                yield module
-        except (BrokenPipeError, EOFError, pickle.UnpicklingError):
-            raise HloError(
-                f"the process that parses the stages ended early, with status {worker.wait()}"
-            ) from None
+            yield worker
         finally:
             worker.kill()
 
 
 def _serve() -> None:
-    """The other process. A thread does the writing, so that parsing never waits for the reader."""
-    gc.disable()
-    with ThreadPoolExecutor(1) as writer:
-        for message in _messages(pickle.load(sys.stdin.buffer)):
-            writer.submit(_write, message)
-    os._exit(0)
+    gc.disable()  # parsing makes no cycles
+    file, *paths = sys.argv[1:]
+    with open(file, "ab") as messages:
+        for message in _messages([Stage(Path(path), "") for path in paths]):
+            pickle.dump(message, messages)
+            messages.flush()
+            del message
+            os.write(sys.stdout.fileno(), b".")
 
 
-def _messages(stages: Sequence[Stage]) -> Generator[bytes, None, None]:
+def _messages(stages: Sequence[Stage]) -> Iterator[Packed | HloError | None]:
     """For each stage but the first: what is new in it, None if nothing is, or an error."""
     modules = parse_stages(stages)
     try:
         earlier = next(modules)
         sender = Sender(earlier)
         for module in modules:
-            yield pickle.dumps(None if module is earlier else sender.pack(module))
+            yield None if module is earlier else sender.pack(module)
             earlier = module
     except HloError as error:
-        yield pickle.dumps(HloError(str(error)))
-
-
-def _write(message: bytes) -> None:
-    sys.stdout.buffer.write(message)
-    sys.stdout.buffer.flush()
+        yield HloError(str(error))

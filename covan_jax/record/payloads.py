@@ -40,7 +40,9 @@ _KERNEL_DIALECTS = "_triton_ext", "_tpu_ext", "_mosaic_gpu_ext"
 
 def with_digests(text: str) -> str:
     """HLO or StableHLO, with each line where it was."""
-    text = _CONFIG.sub(_config, text)
+    # A stage can be large, and is not copied for nothing.
+    if any(_config(match) != match[0] for match in _CONFIG.finditer(text)):
+        text = _CONFIG.sub(_config, text)
     if ", literal=" in text:
         text = _LITERAL.sub(_literal, text)
     for pattern in _ARRAYS:

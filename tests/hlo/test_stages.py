@@ -1,5 +1,6 @@
 """Parsing ahead in another process gives what parsing in this one does."""
 
+import os
 import subprocess
 
 import pytest
@@ -70,15 +71,16 @@ def test_an_error_comes_at_its_stage_in_the_same_words(tmp_path, damaged):
 
 
 def test_the_other_process_ends_with_the_generator(tmp_path, workers):
-    modules = parse_stages_ahead(written(tmp_path, DUMPED, HAND_WRITTEN))
+    os.mkfifo(endless := tmp_path / "endless.txt")
+    modules = parse_stages_ahead([*written(tmp_path, DUMPED), hlo.Stage(endless, "")])
     next(modules)
     modules.close()
     assert workers[0].returncode is not None
 
 
 def test_the_death_of_the_other_process_is_an_error(tmp_path, workers):
-    long = DUMPED.replace("jit_f", "f" * 10**6)  # more than a pipe holds
-    modules = parse_stages_ahead(written(tmp_path, DUMPED, long))
+    os.mkfifo(endless := tmp_path / "endless.txt")
+    modules = parse_stages_ahead([*written(tmp_path, DUMPED), hlo.Stage(endless, "")])
     next(modules)
     workers[0].kill()
     with pytest.raises(hlo.HloError, match="ended early, with status -9"):
