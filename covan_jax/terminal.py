@@ -65,8 +65,13 @@ def duration(seconds: float) -> str:
     return f"{value:,.{2 if value < 10 else 1}f} {unit}" if seconds else "-"
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit with 1, which is the status of a finding
+
+
 def console(stderr: bool = False) -> Console:
-    made = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    made = _Console(stderr=stderr, markup=False, emoji=False, highlight=False)
     if not made.is_terminal:
         made.width = _WIDTH_OF_A_FILE
     return made

@@ -378,6 +378,16 @@ def test_trace_takes_any_function_and_shows_no_frame_of_covan():
     assert result_types(track(lambda: jnp.arange(2.0)).provenance()) == {"f32[2]"}
 
 
+@pytest.mark.parametrize("name", ["größe", "a" * 170, "层" * 100], ids=["ö", "long", "wide"])
+def test_any_name_can_be_traced_through_every_pass(name):
+    def named(x):
+        return wave(x)
+
+    named.__name__ = name
+    tables = trace(named, A).tables
+    assert (tables.program.name, tables.stages) == (name, trace(wave, A).tables.stages)
+
+
 @needs_plugin
 def test_a_target_is_a_result_of_its_own():
     fn = fresh()

@@ -1,6 +1,7 @@
 """Run XLA's compiler in a thread of its own. It releases the GIL, so Python can work meanwhile."""
 
 import contextvars
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from typing import TypeVar
 
 from . import internals
+from .errors import Terminated
 
 T = TypeVar("T")
 
@@ -21,7 +23,7 @@ def in_background(work: Callable[[], T]) -> Iterator[Future[T]]:
     """Run `work` beside the block, under this thread's JAX settings.
 
     The block's end waits for it, even after an error or Ctrl-C: XLA cannot be stopped, and would
-    write to a folder that has been removed.
+    write to a folder that has been removed. After `Terminated` the command's parent sees to that.
     """
     future: Future[T] = Future()
     settings = internals.settings()
@@ -41,7 +43,8 @@ def in_background(work: Callable[[], T]) -> Iterator[Future[T]]:
     try:
         yield future
     finally:
-        future.exception()
+        if not isinstance(sys.exception(), Terminated):
+            future.exception()
 
 
 def _start(thread: threading.Thread) -> bool:

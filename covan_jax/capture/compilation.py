@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import jax
 from . import internals, log, targets, wrappers
 from .background import in_background
 from .description import describe
+from .dumping import compile_and_dump, no_room
 from .equations import check_size
 from .errors import CaptureError, explained
 from .gpus import TARGETS, check_machine
@@ -90,14 +91,12 @@ def capturing(
                     return _compile(traced, lowered, folder, target, dict(compiler_options or {}))
 
             executable = compiler.enter_context(in_background(compile_lowered))
-            try:
+            # The stand-ins of a target must outlast the compiler.
+            with compiler if target else nullcontext():
                 facts = json.dumps(
                     describe(traced, targets.platform(target)) | machine, default=vars
                 )
                 log.info("described %s above its first HLO stage", traced.fun_name)
-            finally:
-                if target:  # the stand-ins must outlast the compiler
-                    compiler.close()
         _write_facts(folder, facts, {})
         yield executable
     _write_facts(folder, facts, executable.result().memory)
@@ -115,7 +114,10 @@ def _empty_folder(folder: Path) -> Path:
 def _write_facts(folder: Path, facts: str, memory: dict[str, int]) -> None:
     """`facts` is a JSON object of megabytes, which is not worth encoding twice."""
     whole = f'{{"memory": {json.dumps(memory)}, {facts.removeprefix("{")}'
-    (folder / "capture.json").write_text(whole, "utf-8")
+    try:
+        (folder / "capture.json").write_text(whole, "utf-8")
+    except OSError as error:
+        raise no_room(folder, error) from error
 
 
 def _lower(traced: internals.Traced, target: str | None, devices: int | None) -> internals.Lowered:
@@ -144,30 +146,13 @@ def _compile(
     defaults = {"xla_dump_large_constants": elided_elements(listing) <= MAX_DUMPED_ELEMENTS}
     if target:
         defaults |= targets.compiler_defaults()
-    compiled = _compile_and_dump(lowered, folder, defaults | options)
+    compiled = compile_and_dump(lowered, folder, defaults | options)
     if not target and not options and platform != "cpu":
         compiled = keep_running(traced.lower().compile(), compiled, folder)
     log.info("compiled %s", traced.fun_name)
     analysis = compiled.memory_analysis()
     totals = {key: getattr(analysis, f"{key}_size_in_bytes", None) for key in _MEMORY_TOTALS}
     return Executable(compiled, {key: size for key, size in totals.items() if size is not None})
-
-
-def _compile_and_dump(
-    lowered: internals.Lowered, folder: Path, options: dict[str, Any]
-) -> jax.stages.Compiled:
-    # XLA respells a name that is not plain ASCII.
-    name = re.sub(r"\W+", ".+", internals.module_name(lowered), flags=re.ASCII)
-    dump = {
-        "xla_dump_to": str(folder),
-        "xla_dump_hlo_as_text": True,
-        "xla_dump_hlo_pass_re": ".*",
-        # A GPU's compiler also compiles small modules of its own.
-        "xla_dump_hlo_module_re": f"^{name}$",
-    }
-    with internals.past_persistent_cache(lowered):
-        compiled: jax.stages.Compiled = lowered.compile(options | dump)
-    return compiled
 
 
 def keep_running(

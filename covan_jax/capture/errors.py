@@ -11,6 +11,14 @@ class CaptureError(Exception):
     """A program could not be loaded, traced or compiled. The message names the cause."""
 
 
+class Terminated(KeyboardInterrupt):
+    """A signal ends the `covan` command, which does not wait for XLA to finish."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+
 @contextmanager
 def explained(activity: str) -> Iterator[None]:
     """Turn whatever the block raises into a `CaptureError` that shows the user's line."""

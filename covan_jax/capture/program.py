@@ -5,6 +5,7 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
+import unicodedata
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from pathlib import Path
@@ -26,6 +27,7 @@ def load_program(
     With `devices`, the program finds that many CPU devices. With a `target`, it finds only CPUs.
     """
     file, _, name = program.rpartition(":")
+    name = unicodedata.normalize("NFKC", name)  # as Python spells an identifier
     if not file or not name.isidentifier():
         raise CaptureError(
             f"{program!r} is not a program: write it as file.py:name. "

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 ARGUMENT = -1
 
+LONGEST_MODULE_NAME = 64
+"""A longer one is cut for the dump: XLA skips each stage whose file's name would be too long."""
+
 Value = tuple[int, int] | None
 """A tensor, seen through calls.
 

@@ -1,18 +1,19 @@
-"""The `covan` command. Exit status: 0 fine, 1 a regression or mismatch found, 2 bad input."""
+"""The `covan` command.
 
-import os
+Exit status: 0 fine, 1 a regression or mismatch found, 2 bad input, 3 a failure such as a full disk,
+and 128 more than the number of a signal that ended it.
+"""
+
+import io
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace, RawDescriptionHelpFormatter
+from argparse import SUPPRESS, ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Sequence
 from contextlib import nullcontext
 from importlib import import_module
-from pathlib import Path
 
 from covan_jax import log
-from covan_jax.capture import CaptureError
-from covan_jax.errors import CovanError
-from covan_jax.terminal import printable
-from hlo import HloError
+from covan_jax.cli import endings, supervision
+from covan_jax.cli.outputs import check_outputs
 
 # Each is a module here, with `configure(parser)` and `run(options) -> exit status`.
 # By name: its purpose, and the arguments of an example.
@@ -35,7 +36,6 @@ _COMMANDS = {
     ),
     "verify": ("find the pass or kernel that changed a program's numbers", "model.py:program"),
 }
-_OUTPUTS = "csv json markdown output perfetto pprof report speedscope".split()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -52,24 +52,36 @@ def main(arguments: Sequence[str] | None = None) -> int:
         Wrote step.html (...). Open it in a browser.
         0
     """
-    arguments = sys.argv[1:] if arguments is None else arguments
-    if "--version" in arguments[:1]:
-        print("covan", import_module("importlib.metadata").version("covan-jax"))
-        return 0
-    chosen = next((argument for argument in arguments if not argument.startswith("-")), None)
-    options = _parser(chosen).parse_args(arguments or ["--help"])
+    if arguments is not None:
+        return _run(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
+    if _command(sys.argv[1:]) == "run":  # which has a child of its own, and its signals
+        return _run(sys.argv[1:])
+    return supervision.supervised(lambda: _run(sys.argv[1:]))
+
+
+def _command(arguments: Sequence[str]) -> str | None:
+    return next((argument for argument in arguments if not argument.startswith("-")), None)
+
+
+def _run(arguments: Sequence[str]) -> int:
+    verbose = False
     try:
-        _check_outputs(options)
-        with log.to_standard_error() if options.verbose else nullcontext():
+        if "--version" in arguments[:1]:
+            print("covan", import_module("importlib.metadata").version("covan-jax"), flush=True)
+            return 0
+        options = _parser(_command(arguments)).parse_args(arguments or ["--help"])
+        verbose = options.verbose
+        check_outputs(options)
+        with log.to_standard_error() if verbose else nullcontext():
             return int(options.run(options))
-    except (CovanError, CaptureError, HloError) as error:
-        print(f"covan: {printable(str(error))}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:  # as under `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except (Exception, KeyboardInterrupt) as error:
+        if endings.termination(error):
+            raise
+        if isinstance(error, KeyboardInterrupt):
+            return 130
+        return endings.explain(error, verbose)
 
 
 def _parser(chosen: str | None) -> ArgumentParser:
@@ -111,14 +123,3 @@ def _add_verbose(parser: ArgumentParser, default: object) -> None:
 
 def _examples(*names: str) -> str:
     return "\n".join(["example:", *(f"  covan {name} {_COMMANDS[name][1]}" for name in names)])
-
-
-def _check_outputs(options: Namespace) -> None:
-    """Before the long work, and before a slip of the hand costs a source file."""
-    files = ["json"] if options.command == "run" else _OUTPUTS  # the output of `run` is a folder
-    for name in files:
-        if written := getattr(options, name, None):
-            if Path(written).suffix == ".py":
-                raise CovanError(f"will not write over the Python file {written}")
-            if not Path(written).parent.is_dir():
-                raise CovanError(f"cannot write {written}: its folder does not exist")

@@ -4,7 +4,7 @@ import gc
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,6 +14,7 @@ from rich.console import RenderableType
 
 from covan_jax import log, terminal
 from covan_jax.capture import TARGETS, load_program
+from covan_jax.capture.noise import quiet_dump
 from covan_jax.errors import CovanError
 from covan_jax.explain.summary import summary
 from covan_jax.files import write_atomically
@@ -57,9 +58,16 @@ def add_source(parser: ArgumentParser) -> None:
 @contextmanager
 def progress_bar(doing: str) -> Iterator["Progress | None"]:
     """On standard error, and only where a person is watching and no log is shown."""
-    if not sys.stderr.isatty() or log.is_on():
-        yield None
-        return
+    is_watched = sys.stderr.isatty() and not log.is_on()
+    with (
+        _bar(doing) if is_watched else nullcontext() as progress,
+        quiet_dump() if "jax" in sys.modules and not log.is_on() else nullcontext(),
+    ):
+        yield progress
+
+
+@contextmanager
+def _bar(doing: str) -> Iterator["Progress"]:
     from rich import progress
 
     columns = (

@@ -39,12 +39,6 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     page = Path(options.output)
-    if any(
-        page.resolve() == Path(given).resolve()
-        for given in (options.subject, options.compare)
-        if given
-    ):
-        raise CovanError(f"the page would overwrite {page}: choose another with -o")
     old = options.compare and common.open_subject(options.compare, options)
     record, profile = _open(options)
     comparison = diff(old, record) if old else None

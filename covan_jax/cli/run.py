@@ -10,7 +10,7 @@ from covan_jax.errors import CovanError
 from covan_jax.running.folder import RecordFolder
 from covan_jax.running.notes import WatchSettings
 from covan_jax.running.outcome import RunResult
-from covan_jax.running.process import end_as, run_python
+from covan_jax.running.process import end_as, run_python, terminating_as_interrupt
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -44,7 +44,10 @@ def run(options: Namespace) -> int:
     name = script if options.m else Path(script).stem
     records = RecordFolder(Path(options.output or Path("covan-records", name)))
 
-    with TemporaryDirectory(prefix="covan-", ignore_cleanup_errors=True) as folder:
+    with (
+        terminating_as_interrupt(),
+        TemporaryDirectory(prefix="covan-", ignore_cleanup_errors=True) as folder,
+    ):
         settings = WatchSettings(folder, options.most, options.target)
         outcome = RunResult(script, run_python(["-m" if options.m else "--", *command], settings))
         with common.progress_bar("reading") as progress:

@@ -75,6 +75,19 @@ def _bystander() -> Iterator[Callable[[int], bool]]:
         yield had
 
 
+@contextmanager
+def terminating_as_interrupt() -> Iterator[None]:
+    """In the block, SIGTERM and SIGHUP unwind as Ctrl-C does, and so leave no dump behind."""
+    fatal = [n for n in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(n) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def end_as(status: int) -> int:
     """End by the signal that ended the script, if one did, so that a shell sees what it would."""
     if status < 0:

@@ -30,7 +30,7 @@ def step(x):
 @pytest.fixture
 def late_compiler(monkeypatch):
     """Has XLA's thread end only once the dump is being followed, and after the actions listed."""
-    compile_and_dump, follow = compilation._compile_and_dump, engine.follow
+    compile_and_dump, follow = compilation.compile_and_dump, engine.follow
     followed, actions = threading.Event(), []
 
     def compile_late(lowered, folder, options):
@@ -46,7 +46,7 @@ def late_compiler(monkeypatch):
         finally:
             followed.set()
 
-    monkeypatch.setattr(compilation, "_compile_and_dump", compile_late)
+    monkeypatch.setattr(compilation, "compile_and_dump", compile_late)
     monkeypatch.setattr(engine, "follow", follow_early)
     return actions
 

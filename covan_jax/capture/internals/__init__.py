@@ -56,6 +56,7 @@ from .lowering import (
     module_name,
     past_persistent_cache,
     platform,
+    rename_module,
     stablehlo_text,
     traced_jaxpr,
 )
@@ -96,6 +97,7 @@ __all__ = [
     "placement",
     "platform",
     "position",
+    "rename_module",
     "reporting_dispatcher",
     "restored",
     "scope",

@@ -19,7 +19,7 @@ def kept_arguments(compiled: jax.stages.Compiled, leaves: list[Any]) -> list[Any
 
 
 def takes_references(compiled: Any) -> bool:
-    return bool(compiled._executable._mut)
+    return bool(compiled._executable.unsafe_call.mut)
 
 
 def whole_text(compiled: Any) -> str:

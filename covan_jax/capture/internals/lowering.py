@@ -49,6 +49,11 @@ def module_name(lowered: Lowered) -> str:
     return str(ir.StringAttr(lowered.compiler_ir().operation.attributes["sym_name"]).value)
 
 
+def rename_module(lowered: Lowered, name: str) -> None:
+    module = lowered.compiler_ir()
+    module.operation.attributes["sym_name"] = ir.StringAttr.get(name, context=module.context)
+
+
 def stablehlo_text(lowered: Lowered, largest_constant: int, *, locations: bool = True) -> str:
     operation = lowered.compiler_ir().operation
     return str(

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from covan_jax import log, terminal
+from covan_jax.capture.schema import LONGEST_MODULE_NAME
 from covan_jax.errors import CovanError
 from covan_jax.profiling.movement import Movement, movements
 from covan_jax.profiling.timing import busy, programs
@@ -105,7 +106,7 @@ def _find_programs(
         text, module = programs.embedded_module(packed, name) if packed else ("", None)
         record = None
         for given in records:
-            if record is None and programs.module_name(given) == name:
+            if record is None and programs.module_name(given) in (name, name[:LONGEST_MODULE_NAME]):
                 problem = programs.difference(given, operations, module)
                 record = None if problem else given
                 refusals[given] = refusals.get(given, problem) and problem
