@@ -5,16 +5,19 @@ The HLO of a callback only has its position among the program's others.
 
 import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 
-from .files import is_machinery, is_users
+from .files import is_users
 
-_DEEPEST = 8  # references followed from the callback
+_DEEPEST = 64  # references followed from the callback
 
 
-def contents(value: object, seen: set[int], depth: int = 0) -> Iterator[bytes]:
-    """Bytes to take a digest of. They have no position, and no name of the user's functions."""
+def contents(value: object, seen: dict[int, object], depth: int = 0) -> Iterator[bytes]:
+    """Bytes to take a digest of. They have no position, and no name of the user's functions.
+
+    `seen` has the objects that were described already, and keeps their ids from being reused.
+    """
     if isinstance(value, str) and os.path.isabs(value):
         yield os.path.basename(value).encode(errors="replace")
     elif value is None or isinstance(value, bool | int | float | complex | str | bytes):
@@ -22,9 +25,10 @@ def contents(value: object, seen: set[int], depth: int = 0) -> Iterator[bytes]:
     elif hasattr(type(value), "__array__") and hasattr(value, "shape"):
         yield _elements(value)
     elif id(value) not in seen and depth < _DEEPEST:
+        seen[id(value)] = value
         yield b"("
         for part in _parts(value):
-            yield from contents(part, seen | {id(value)}, depth + 1)
+            yield from contents(part, seen, depth + 1)
         yield b")"
 
 
@@ -51,23 +55,31 @@ def _parts(value: object) -> list[object]:
         return sorted(ascii(item) for item in value if isinstance(item, str | int | float))
     if isinstance(value, dict):
         return sorted(value.items(), key=lambda item: str(item[0]))
-    if hasattr(value, "callback_func"):  # JAX's wrapper
-        return [value.callback_func]
-    if isinstance(value, ModuleType | type) or not _has_users_class(value):
-        return [getattr(value, "__name__", type(value).__name__)]
+    if isinstance(value, ModuleType | type):
+        return [value.__name__]
+    if not _has_users_class(value):
+        name = getattr(value, "__name__", type(value).__name__)
+        return [name, *_wrapped(getattr(value, "__dict__", {}).values())]
     methods = [member for member in vars(type(value)).values() if isinstance(member, FunctionType)]
     return [getattr(value, "__dict__", None), *methods]
 
 
 def _function_parts(function: FunctionType) -> list[object]:
-    code = function.__code__
-    if not is_users(code.co_filename) and not is_machinery(code.co_filename):
-        return [function.__module__, function.__qualname__]
+    code, scope = function.__code__, function.__globals__
     closure = [cell.cell_contents for cell in function.__closure__ or () if _is_set(cell)]
-    if is_machinery(code.co_filename):
-        return closure
-    read = [function.__globals__[name] for name in _names(code) if name in function.__globals__]
-    return [code, function.__defaults__, function.__kwdefaults__, *closure, *read]
+    if not is_users(code.co_filename):
+        return [function.__module__, function.__name__, *_wrapped(closure)]
+    names = list(_names(code))
+    read = [*closure, *(scope[name] for name in names if name in scope)]
+    for module in [value for value in read if isinstance(value, ModuleType)]:
+        if is_users(getattr(module, "__file__", None) or "<frozen >"):
+            read += [vars(module)[name] for name in names if name in vars(module)]
+    return [code, function.__defaults__, function.__kwdefaults__, *read]
+
+
+def _wrapped(values: Iterable[object]) -> list[object]:
+    """Of what a library keeps, only functions count: the rest has tracebacks, caches and locks."""
+    return list(filter(callable, values))
 
 
 def _is_set(cell: CellType) -> bool:

@@ -36,7 +36,7 @@ def signature(lowered: internals.Lowered, marked: Marked, unfolded: Unfolded) ->
         "results": results,
         "hoisted": list(map(_array_digest, hoisted)),
         "callbacks": {
-            number: _digest(*contents(marked.copies[row.mark].params["callback"], set()))
+            number: _digest(*contents(marked.copies[row.mark].params["callback"], {}))
             for number, row in enumerate(unfolded.equations)
             if row.primitive in _CALLBACKS and row.used and row.results
         },

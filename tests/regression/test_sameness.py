@@ -185,7 +185,7 @@ def test_the_code_and_the_data_of_a_callback_count(tmp_path):
     def host(x):
         return np.sin(x) * SCALE
     def f(x):
-        return jax.pure_callback(host, x, x) + 1
+        return jax.pure_callback(np.vectorize(host, ['float32']), x, x) + 1
     """
     old = traced(tmp_path / "m.py", source, ROW)
     moved = traced(tmp_path / "n.py", "\n    # moved" + source.replace("host", "other"), ROW)
