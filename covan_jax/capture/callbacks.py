@@ -6,7 +6,7 @@ The HLO of a callback only has its position among the program's others.
 import functools
 import os
 from collections.abc import Iterable, Iterator
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 
 from .files import is_users
 
@@ -52,23 +52,34 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, tuple | list):
         return list(value)
     if isinstance(value, set | frozenset):
-        return sorted(ascii(item) for item in value if isinstance(item, str | int | float))
+        return [*sorted(ascii(item) for item in value if isinstance(item, str | int | float))]
     if isinstance(value, dict):
-        return sorted(value.items(), key=lambda item: str(item[0]))
+        return [(key, value[key]) for key in sorted(value, key=str)]
     if isinstance(value, ModuleType | type):
         return [value.__name__]
-    if not _has_users_class(value):
-        name = getattr(value, "__name__", type(value).__name__)
-        return [name, *_wrapped(getattr(value, "__dict__", {}).values())]
-    methods = [member for member in vars(type(value)).values() if isinstance(member, FunctionType)]
-    return [getattr(value, "__dict__", None), *methods]
+    fields, methods = _fields(value), _users_methods(type(value))
+    if methods:
+        return [fields, *methods]
+    # A wrapper has the name of the function that it wraps.
+    wrapped = _wrapped(fields.values())
+    return [type(value).__name__, *wrapped] if wrapped else [getattr(value, "__name__", None)]
+
+
+def _fields(value: object) -> dict[str, object]:
+    slots = {
+        name: getattr(value, name, None)
+        for cls in type(value).__mro__
+        for name, member in vars(cls).items()
+        if isinstance(member, MemberDescriptorType) and not name.startswith("__")
+    }
+    return slots | dict(getattr(value, "__dict__", {}))
 
 
 def _function_parts(function: FunctionType) -> list[object]:
     code, scope = function.__code__, function.__globals__
     closure = [cell.cell_contents for cell in function.__closure__ or () if _is_set(cell)]
     if not is_users(code.co_filename):
-        return [function.__module__, function.__name__, *_wrapped(closure)]
+        return [code.co_qualname, function.__module__, *_wrapped(closure)]
     names = list(_names(code))
     read = [*closure, *(scope[name] for name in names if name in scope)]
     for module in [value for value in read if isinstance(value, ModuleType)]:
@@ -93,6 +104,13 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(inner)
 
 
-def _has_users_class(value: object) -> bool:
-    members = vars(type(value)).values()
-    return any(isinstance(m, FunctionType) and is_users(m.__code__.co_filename) for m in members)
+def _users_methods(cls: type) -> list[FunctionType]:
+    """Not those that `dataclass` writes, which have no file."""
+    members = [member for base in cls.__mro__ for member in vars(base).values()]
+    return [
+        member
+        for member in members
+        if isinstance(member, FunctionType)
+        and member.__code__.co_filename != "<string>"
+        and is_users(member.__code__.co_filename)
+    ]

@@ -67,7 +67,7 @@ def _argument_paths(tree: Any, names: list[str]) -> list[str]:
 
 
 def _array_digest(array: Any) -> str:
-    if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+    if jax.numpy.issubdtype(array.dtype, jax.dtypes.prng_key):
         array = jax.random.key_data(array)
     if not getattr(array, "is_fully_addressable", True):
         return ""  # other processes hold some of it

@@ -60,7 +60,7 @@ def equally_elided(texts: list[str]) -> list[str]:
 
 
 def literals(text: str) -> Iterator[tuple[str, int, int]]:
-    """Of each constant that is no plain number: its shape, and where its literal starts and ends."""
+    """Of each constant that is no plain number: its shape, and its literal's start and end."""
     for opening in _OPENING.finditer(text):
         start = opening.end()
         line = text[text.rfind("\n", 0, start) + 1 : opening.start()]

@@ -31,10 +31,10 @@ def _frames_on_stacks(tables: Tables) -> Iterator[Frame]:
 def _excerpt(text: str, places: Iterable[tuple[int, str]]) -> str:
     nodes = _nodes(text)
     functions = [(_span(node), node) for node in nodes if isinstance(node, Function)]
-    kept = set()
+    kept: set[int] = set()
     for line, name in places:
         around = [span for span, node in functions if line in span and _may_be(node, name)]
-        kept.update(min(around, key=len, default=[line]))
+        kept.update(min(around, key=len) if around else [line])
     # To the eye of a pattern, `a /b/c` has a path in it.
     dividing = {
         node.right.lineno

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from covan_jax.record import constants, payloads
 from covan_jax.record.excerpts import excerpts
 from covan_jax.record.paths import without_paths
-from covan_jax.record.tables import Event, Tables
+from covan_jax.record.tables import Event, Signature, Tables
 
 _FLOAT = r"-?(?:\d+\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+|nan|inf)"
 _GAP = r"[\s,\[\]()]+"
@@ -28,6 +28,7 @@ def redacted(tables: Tables) -> Tables:
         jaxpr=redacted_message(tables.program.jaxpr),
         stablehlo=_without_payloads(tables.program.stablehlo),
         sources=excerpts(tables),
+        signature=tables.program.signature and _signature(tables.program.signature),
     )
     first, final = constants.with_digests(tables.first_text, tables.final_text)
     return replace(
@@ -59,6 +60,21 @@ def _printed_data(match: re.Match[str]) -> str:
 
 def _without_payloads(text: str) -> str:
     return without_paths(payloads.with_digests(text))  # in this order: a payload has its lengths
+
+
+def _signature(signature: Signature) -> Signature:
+    """A dictionary's keys may be paths. Those that are compared must stay distinct."""
+
+    def distinct(path: str) -> str:
+        shown = without_paths(path)
+        return path if shown == path else f"{shown} {constants.digest(path.encode())}"
+
+    return replace(
+        signature,
+        arguments=list(map(distinct, signature.arguments)),
+        names=list(map(without_paths, signature.names)),
+        results=list(map(distinct, signature.results)),
+    )
 
 
 def _event(event: Event) -> Event:

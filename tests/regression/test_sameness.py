@@ -51,6 +51,11 @@ def test_another_argument_is_found_at_the_line_that_reads_it(tmp_path):
         ((lambda a, b: -a, ROW, ROW), (lambda a, b: -b, ROW, ROW), "changed"),
         ((lambda a, b: -a, ROW, ROW), (lambda b, a: -a, ROW, ROW), "changed"),
         ((lambda a, b: -a, ROW, ROW), (lambda u, v: -u, ROW, ROW), "same"),
+        (
+            (lambda s: -s["/a/w/x"], {"/a/w/x": ROW, "/b/w/x": ROW}),
+            (lambda s: -s["/b/w/x"], {"/a/w/x": ROW, "/b/w/x": ROW}),
+            "changed",
+        ),
         ((lambda a, b: a, ROW, ROW), (lambda a, b: b, ROW, ROW), "changed"),
         ((lambda s: -s["b"], {"b": ROW}), (lambda s: -s["b"], {"a": ROW, "b": ROW}), "same"),
         ((lambda s: -s["b"], {"b": ROW}), (lambda s: -s["c"], {"c": ROW}), "same"),
