@@ -109,8 +109,9 @@ def _from_stages(reading: Reading, progress: Progress | None) -> Tables:
     first_text, final_text = source.scrub(first.read()), source.scrub(last.read())
     with _naming(last):
         listing = Listing(follower.graph)
-    instructions = skeleton(listing, final_text)
+    follower.graph.unfolding.close()
     attributed = Attribution(follower, listing).run()
+    instructions = skeleton(listing, final_text)
     Annotator(follower, listing, instructions, attributed).run()
     follower.settle(attributed.values())
     incidental = follower.fills, follower.silent

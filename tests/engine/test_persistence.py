@@ -1,11 +1,15 @@
 """The graph that lasts through the passes is the one that each stage would give alone."""
 
+import gc
+
 import pytest
 
 import hlo
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.graph.graph import Graph
+from covan_jax.engine.graph.nodes import Node
 from covan_jax.engine.match.steps import step, superseded
+from covan_jax.garbage import no_garbage_collection
 from tests.engine import rebuilding
 from tests.engine.stages import analysed, module, rows
 from tests.replay.recording import NAMES, unpack
@@ -69,3 +73,19 @@ def test_a_line_may_be_rewired_by_the_pass_that_leaves_it_dead(tmp_path):
     before = "a = [4] sine(x); d = [4] cosine(a); z = [4] subtract(d, d); r = [4] add(z, x)"
     after = "a = [4] tanh(x); d = [4] cosine(a); y = [4] add(x, x); r = [4] subtract(y, x)"
     assert rows(analysed(tmp_path, "x[4]", before, after))["r"]["same_value"] == ["r"]
+
+
+def test_what_a_pass_removed_is_freed_without_the_collector():
+    parser = hlo.Parser()
+    graph = Graph.of(parser.parse(_chain("a = [4] add(x, x);")))
+
+    def nodes():
+        return sum(
+            type(it) is Node and it.context is graph.unfolding.entry for it in gc.get_objects()
+        )
+
+    with no_garbage_collection():
+        before = nodes()
+        for name in "uw":
+            advance(graph, parser, _chain("a = [4] add(x, x);").replace("v", name))
+        assert nodes() == before

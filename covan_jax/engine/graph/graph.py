@@ -84,6 +84,7 @@ class Graph:
         if redefined or transfers or change.edges:
             while twins := twin_carries(self.outline.loops):
                 transfers += self._merge_carries(twins)
+        self.unfolding.release_removed()
         return transfers
 
     def _outline(self) -> Outline:

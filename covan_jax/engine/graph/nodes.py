@@ -58,6 +58,12 @@ class Node:
         self.live = False
         self.removed = False
 
+    def release(self) -> None:
+        """Once no stage has it: let go of other nodes and of itself, as the collector is paused."""
+        self.operands = self.siblings = ()
+        if hasattr(self, "base"):
+            del self.base
+
     def __repr__(self) -> str:
         return f"<node {self.number}: {self.action.opcode} of %{self.instruction.name}>"
 
@@ -88,7 +94,7 @@ class Class:
         self.operands = operands
         self.views = views  # of the operands, on their classes
         self.view = view  # of the action's result, on this class
-        self.node = node  # the one that it was defined from
+        self.node = node  # the one that it was defined from, which may since have been released
         self.literal = _literal_steps(action, operands)
         self.number = _next_number()
         self.size = extent(view.modes)

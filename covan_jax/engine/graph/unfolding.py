@@ -5,7 +5,7 @@ If what it reads has been replaced the node is rewired, and the lines that read 
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import chain, count
 
 from covan_jax.engine.graph import loops
 from covan_jax.engine.graph.actions import Action, Kind
@@ -33,6 +33,7 @@ class Unfolding:
         self.loops: dict[Context, Loop] = {}  # by their tests
         self.added: list[Node] = []
         self.rewired: dict[Node, tuple[Node, ...]] = {}  # with the operands that each had
+        self._removed: list[Node] = []  # and not yet released
         self._computations: set[Computation] = set()
         self._changed: set[str] = set()  # computations that differ, or call one that does
         self._module: Module
@@ -59,6 +60,19 @@ class Unfolding:
         for argument in self.arguments:
             self._remove(leaves(argument))
         self.entry, self.arguments = Context(), []
+
+    def release_removed(self) -> None:
+        """Call this once the stage before is no longer needed."""
+        for node in self._removed:
+            node.release()
+        self._removed = []
+
+    def close(self) -> None:
+        """Forget which line made what. No update or listing can follow."""
+        contexts = [self.entry]
+        for context in contexts:
+            context.values, context.made = {}, {}
+            contexts += chain.from_iterable(context.callees.values())
 
     def _argument(self, number: int, parameter: Instruction) -> Value:
         if number < len(self.arguments):
@@ -104,18 +118,21 @@ class Unfolding:
         if computation is context.computation:
             return stale
         lines = set(computation.instructions).difference(computation.parameters)
-        for line in lines.symmetric_difference(context.made):
-            if line in lines:
-                stale.add(line)
-            else:
+        if context.made:
+            differing = lines.symmetric_difference(context.made)
+            lines &= differing
+            reused = {line.name for line in (*lines, *computation.parameters)}
+            for line in differing - lines:
                 self._remove(context.made.pop(line))
+                if line.name not in reused:
+                    context.values.pop(line.name, None)
         if context.callees:
             callers = {line.name: line.opcode for line in computation.callers}
             for name, (callee, *_) in list(context.callees.items()):
                 if callee.caller and callers.get(name) != callee.caller.opcode:
                     self._remove_callees(context, name)
         context.computation = computation
-        return stale
+        return stale | lines
 
     def _rewire(self, earlier: tuple[Node, ...], operands: tuple[Value, ...]) -> bool:
         """Give a line's one node other operands. False if it has to be made again."""
@@ -134,6 +151,7 @@ class Unfolding:
     def _remove(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             node.removed = True
+            self._removed.append(node)
             if node.action.effect:
                 self.effects.pop(node, None)
 

@@ -22,10 +22,9 @@ _ROLES: dict[str, Role] = {
 
 
 def skeleton(listing: Listing, text: str) -> list[Instruction]:
-    lines = hlo.instruction_lines(text)
     trips = {loop.whole.instruction: loop.trip_count for loop in listing.graph.outline.loops}
     instructions: list[Instruction] = []
-    for row in listing.rows:
+    for row, line_number in zip(listing.rows, _line_numbers(listing, text)):
         line, parent = row.instruction, row.parent.number if row.parent else None
         instructions.append(
             Instruction(
@@ -36,7 +35,7 @@ def skeleton(listing: Listing, text: str) -> list[Instruction]:
                 kernel=(row.fusion or row).number,
                 parent=parent,
                 operands=row.operands,
-                line=lines.get(line.name, 0),
+                line=line_number,
                 origins=(),
                 same_value=(),
                 equations=(),
@@ -50,6 +49,11 @@ def skeleton(listing: Listing, text: str) -> list[Instruction]:
             )
         )
     return instructions
+
+
+def _line_numbers(listing: Listing, text: str) -> list[int]:
+    lines = hlo.instruction_lines(text)
+    return [lines.get(row.instruction.name, 0) for row in listing.rows]
 
 
 def _executions_inside(around: Instruction) -> int | None:
