@@ -6,14 +6,20 @@ import resource
 import hlo
 from covan_jax import terminal
 from covan_jax.errors import CovanError
+from covan_jax.verification.stages import Stages
 from hlo import Module, Shape
 
 MOST_STEPS = 10_000_000  # instructions executed in one evaluation, which then takes minutes
 
 
-def check_memory(first: Module, element_bytes: int, input_sets: int = 1) -> None:
+def check(stages: Stages, element_bytes: int, input_sets: int = 1) -> None:
     """`element_bytes` is the least in which a float is held."""
+    _check_memory(stages.first, element_bytes, input_sets)
+    rows = stages.record.tables.instructions
+    check_steps(stages.devices * sum(row.executions or 1 for row in rows))
 
+
+def _check_memory(first: Module, element_bytes: int, input_sets: int) -> None:
     def held(shape: Shape) -> int:
         floats = (leaf for leaf in shape.leaves() if leaf.dtype.startswith(("f", "bf")))
         return max(shape.bytes, element_bytes * sum(leaf.size for leaf in floats))

@@ -71,8 +71,7 @@ def verify(
 def _verify_program(program: "RunnableProgram", stages: Stages, every: bool) -> Verification:
     """The steps are in the order that holds the fewest large tensors at once."""
     record, result = program.record, Verification(program.record, invented_inputs=False)
-    capacity.check_memory(stages.first, element_bytes=4)
-    capacity.check_steps(sum(row.executions or 1 for row in record.tables.instructions))
+    capacity.check(stages, element_bytes=4)
     inputs = program.inputs(stages.first)
     stages.report("the kernels", 0)
     program.check_kernels(inputs, result)
@@ -101,8 +100,7 @@ def _verify_dump(
     if len(dump.stages) < 2:
         raise CovanError(f"the dump of {dump} has one stage, and nothing to compare it with")
     stages, result = Stages(dump, record, progress), Verification(record, invented_inputs=True)
-    capacity.check_memory(stages.first, element_bytes=8, input_sets=3)
-    capacity.check_steps(sum(row.executions or 1 for row in record.tables.instructions))
+    capacity.check(stages, element_bytes=8, input_sets=3)
     originals = [
         Original(stages, inputs, with_samples=not k)
         for k, inputs in enumerate(invented_inputs(stages.first))
@@ -156,7 +154,7 @@ def _check_final(
     original: Original, links: Links, result: Verification
 ) -> list[tuple[Holder, Difference]]:
     stages = original.stages
-    final = original.evaluate(stages.last, lambda name, _, __, x, run: links.see(name, x, run))
+    final = original.evaluate(stages.last, links.see)
     return links.judge(final, result.tally("same_value links"))
 
 
@@ -170,9 +168,7 @@ def _explain_link(
         {event.stage for event in events if event.kind in ("folded", "rewritten")}
     ):
         culprit = rewrites.blame(stages, original.inputs, number)
-        if culprit.difference and any(
-            holder.link.origin in event.origins for event in culprit.events
-        ):
+        if culprit.difference and holder.link.origin in culprit.origins:
             rewrites.report(number, culprit, difference, result)
             return
     links.report(holder, difference, result)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from covan_jax.terminal import listed
 from covan_jax.verification import fused, rewrites
-from covan_jax.verification.evaluation import Evaluation, Inputs
+from covan_jax.verification.evaluation import Inputs
 from covan_jax.verification.fused import MultiplyAdd
 from covan_jax.verification.outputs import Comparison, Departure
 from covan_jax.verification.stages import Original
@@ -26,7 +26,7 @@ def explain(
     if is_evaluated and not departure.is_shown_by(original.first):
         if _blame_pass(departure, original, result):
             return ()
-        if multiply_adds := fused.find(stages.module(stages.last), original.inputs, departure):
+        if multiply_adds := fused.find(stages, original.inputs, departure):
             _report_fused(multiply_adds[-1], departure, result)
             return multiply_adds
     if departure.is_mismatch and departure.question:
@@ -53,7 +53,7 @@ def _blame_pass(departure: Departure, original: Original, result: Verification) 
     stages = original.stages
 
     def shows_it(number: int) -> bool | None:
-        evaluation = Evaluation(stages.module(number), original.inputs)
+        evaluation = stages.evaluate(number, original.inputs)
         return departure.is_shown_by(evaluation) if departure.key in evaluation.outputs else None
 
     if not shows_it(stages.last):

@@ -22,7 +22,7 @@ from covan_jax.taps.replay import (
     Statement,
     unfold,
 )
-from covan_jax.verification.evaluation import Evaluation, sample
+from covan_jax.verification.evaluation import sample
 from covan_jax.verification.outputs import Outputs
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Verification
@@ -93,7 +93,7 @@ def check_jaxpr(
     known = first.outputs
     if any(not isinstance(key, int) for key in known):
         # Eagerly, a library may choose another of several right results.
-        known = Evaluation(original.stages.first, replace(original.inputs, library=None)).outputs
+        known = original.stages.evaluate(0, replace(original.inputs, library=None)).outputs
     differences = [original.reference.difference(k, x) for k, x in outputs.items() if k in known]
     for difference in differences:
         tally.count(difference)
@@ -122,7 +122,7 @@ def _finder(compilation: Compilation, original: Original, culprits: list[int]) -
         if culprits or statement.kind != "leaf" or len(results) != 1:
             return
         for origin in compilation.holders.result_origins(statement.number, 0)[:1]:
-            key = tables.origins[origin].id, runs[origin]
+            key = original.sample_key(tables.origins[origin].id, runs[origin])
             runs[origin] += 1
             if key in reference.tensors and reference.difference(
                 key, sample(on_host(results[0].array))

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import hlo
-from covan_jax.verification.evaluation import Evaluation, Inputs
+from covan_jax.verification.evaluation import Inputs
 from covan_jax.verification.outputs import Departure
+from covan_jax.verification.stages import Stages
 from hlo import Instruction, Module
 from hlo.semantics import Bound, Value
 from hlo.semantics.interpreter import Compute
@@ -49,13 +50,13 @@ class Fusing:
         return value
 
 
-def find(last: Module, inputs: Inputs, departure: Departure) -> list[MultiplyAdd]:
+def find(stages: Stages, inputs: Inputs, departure: Departure) -> list[MultiplyAdd]:
     """As few as reproduce the real output; the last of them is needed for that. [] if none do."""
 
     def reproduces(fused: Sequence[MultiplyAdd]) -> bool:
-        return departure.is_shown_by(Evaluation(last, inputs, around=Fusing(fused)))
+        return departure.is_shown_by(stages.evaluate(stages.last, inputs, around=Fusing(fused)))
 
-    choices = list(_choices(last))
+    choices = list(_choices(stages.module(stages.last)))
     for side in 0, -1:  # of two products, either may be the fused one
         fused = [choice[side] for choice in choices]
         if fused and reproduces(fused):

@@ -1,20 +1,34 @@
 """Holds the record's `same_value` links against one evaluation of the final program."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+import hlo
 from covan_jax.modes import Positions
 from covan_jax.taps.holders import Holder, Holders
-from covan_jax.verification.evaluation import SAMPLED_EXECUTIONS, Evaluation, sampled_positions
+from covan_jax.verification.evaluation import (
+    SAMPLED_EXECUTIONS,
+    Evaluation,
+    Seen,
+    sampled_positions,
+)
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Tally, Verification
 from hlo import leaves
-from hlo.semantics import Value
-from hlo.semantics.comparison import Difference
+from hlo.semantics.comparison import MARGIN, Difference, identical
 from hlo.semantics.values import Array
 
 _F16_STEP = 2.0**-24  # between its subnormal numbers
+
+
+class _Part(NamedTuple):
+    """Those of an origin's sampled elements that one device holds."""
+
+    which: Array | slice  # of the sample
+    positions: Positions  # in the device's array
 
 
 class Links:
@@ -25,36 +39,55 @@ class Links:
         self._by_id: defaultdict[str, list[Holder]] = defaultdict(list)
         for holder in (holder for linked in holders.links.values() for holder in linked):
             self._by_id[self.tables.instructions[holder.instruction].id].append(holder)
-        self._samples: defaultdict[Holder, list[Array]] = defaultdict(list)
-        self._positions: dict[object, Positions] = {}
-        self._accepted: dict[object, Array] = {}
+        # By holder, run and device.
+        self._samples: defaultdict[Holder, dict[int, dict[int, Array]]] = defaultdict(dict)
+        self._parts: dict[Hashable, list[_Part]] = {}
+        self._accepted: dict[Hashable, Array] = {}
 
-    def see(self, name: str, value: Value, run: int) -> None:
-        taken: dict[object, Array] = {}
-        if run >= SAMPLED_EXECUTIONS:
+    def see(self, seen: Seen) -> None:
+        if seen.run >= SAMPLED_EXECUTIONS or seen.id not in self._by_id:
             return
-        for holder in self._by_id.get(name, ()):
-            link = holder.link
-            x = list(leaves(value))[link.result]
+        arrays, taken = list(leaves(seen.value)), dict[Hashable, Array]()
+        for holder in self._by_id[seen.id]:
+            x = arrays[holder.link.result]
             if isinstance(x, np.ndarray) and x.size:
-                maps = link.origin_modes, link.modes
-                if maps not in self._positions:
-                    self._positions[maps] = holder.positions(sampled_positions(x.size))
-                if (link.result, maps) not in taken:
-                    taken[link.result, maps] = x.flat[self._positions[maps]]
-                self._samples[holder].append(taken[link.result, maps])
+                part = self._parts_of(holder)[seen.device]
+                if (key := (holder.link.result, id(part))) not in taken:
+                    taken[key] = x.flat[part.positions]
+                self._samples[holder].setdefault(seen.run, {})[seen.device] = taken[key]
+
+    def _parts_of(self, holder: Holder) -> list[_Part]:
+        """By device."""
+        link, devices = holder.link, self.original.stages.devices
+        shard = getattr(link, "shard", None)
+        origin = self.tables.origins[link.origin].shape if shard else None
+        key = link.origin_modes, link.modes, shard, origin
+        if key in self._parts:
+            return self._parts[key]
+        if shard is None or origin is None:
+            whole = _Part(slice(None), holder.positions(sampled_positions(holder.shape.size)))
+            return self._parts.setdefault(key, [whole] * devices)
+        shape = hlo.parse_shape(origin).leaves()[link.origin_result]
+        wanted = np.array(np.unravel_index(sampled_positions(shape.size), shape.dims or (1,)))
+        dims, by_start = shard.dims or (1,), {}
+        for start in set(shard.starts):
+            local = wanted - np.array(start or (0,))[:, None]
+            inside = ((local >= 0) & (local < np.array(dims)[:, None])).all(0)
+            in_block = np.ravel_multi_index(tuple(local[:, inside]), dims)
+            by_start[start] = _Part(inside, holder.positions(in_block))
+        return self._parts.setdefault(key, [by_start[start] for start in shard.starts])
 
     def judge(self, final: Evaluation, tally: Tally) -> list[tuple[Holder, Difference]]:
         """Those that the numbers refute, in the order of execution."""
-        refuted = []
+        refuted, original = [], self.original
         for holder, samples in self._samples.items():
             origin = self.tables.origins[holder.link.origin].id
             own = self.tables.instructions[holder.instruction].id
             runs = [
-                k for k in range(len(samples)) if (origin, k) in self.original.reference.tensors
+                k for k in samples if original.sample_key(origin, k) in original.reference.tensors
             ]
-            in_step = final.executions[own] == self.original.first.executions[origin]
-            differences = (self._difference(holder, (origin, k), samples[k]) for k in runs)
+            in_step = final.executions[own, 0] == original.first.executions[origin, 0]
+            differences = (self._difference(holder, origin, run) for run in runs)
             if not runs:
                 tally.skip("its tensor in the first stage was not evaluated, or is in a tuple")
             elif in_step:
@@ -69,24 +102,45 @@ class Links:
         every = sum(len(set(instruction.same_value)) for instruction in self.tables.instructions)
         mapped = sum(map(len, self._by_id.values()))
         tally.skip("the order of its elements is not known", every - mapped)
-        reason = self.original.obstacle(final) if final.obstacles else "it did not run, or is empty"
+        reason = original.obstacle(final) if final.obstacles else "it did not run, or is empty"
         tally.skip(reason, mapped - len(self._samples))
         return refuted
 
-    def _difference(self, holder: Holder, key: tuple[str, int], actual: Array) -> Difference | None:
+    def _difference(self, holder: Holder, origin: str, run: int) -> Difference | None:
         gaps = self.holders.gap(holder.instruction), self.holders.origin_gap(holder.link.origin)
-        if gaps[0] != gaps[1]:  # a narrower type has a narrower range too
-            expected = self.original.reference.tensors[key].values
-            outside = (
-                np.isinf(actual) | np.isinf(expected) | np.isclose(actual, expected, 0, _F16_STEP)
-            )
-            actual = np.where(outside, expected, actual)
-        if key in self._accepted and np.array_equal(self._accepted[key], actual):
-            return None
-        difference = self.original.reference.difference(key, actual, max(gaps))
-        if difference is None:
+        for key, actual in self._claims(holder, origin, run, max(gaps)):
+            if gaps[0] != gaps[1]:  # a narrower type has a narrower range too
+                expected = self.original.reference.tensors[key].values
+                tiny = np.isclose(actual, expected, 0, _F16_STEP)
+                actual = np.where(np.isinf(actual) | np.isinf(expected) | tiny, expected, actual)
+            if key in self._accepted and identical(self._accepted[key], actual).all():
+                continue
+            if difference := self.original.reference.difference(key, actual, max(gaps)):
+                return difference
             self._accepted[key] = actual
-        return difference
+        return None
+
+    def _claims(
+        self, holder: Holder, origin: str, run: int, gap: float
+    ) -> Iterator[tuple[Hashable, Array]]:
+        """The origin's sample as each set of replicas has it. What none of them holds agrees."""
+        held, parts = self._samples[holder][run], self._parts_of(holder)
+        shard, tensors = getattr(holder.link, "shard", None), self.original.reference.tensors
+        replicas: Counter[Hashable] = Counter()
+        claims: dict[tuple[Hashable, int], Array] = {}
+        for group in (shard and shard.summed) or [[device] for device in held]:
+            key, part = self.original.sample_key(origin, run, group[0]), parts[group[0]]
+            if key not in tensors or not all(device in held for device in group):
+                continue
+            expected, x = tensors[key].values, held[group[0]]
+            if len(group) > 1:
+                x = _total([held[device] for device in group], expected[part.which], gap)
+            replica = key, replicas[key, id(part)]
+            replicas[key, id(part)] += 1
+            if replica not in claims:
+                claims[replica] = expected.astype(np.result_type(expected, x))
+            claims[replica][part.which] = x
+        return ((key, x) for (key, _), x in claims.items())
 
     def report(self, holder: Holder, difference: Difference, result: Verification) -> None:
         instruction, origin = (
@@ -100,3 +154,13 @@ class Links:
             () if origin.equation is None else (origin.equation,),
             instruction=holder.instruction,
         )
+
+
+def _total(summands: list[Array], expected: Array, gap: float) -> Array:
+    """Each partial sum has its own rounding error, however small their total is."""
+    total = np.sum(summands, 0, summands[0].dtype)
+    if not gap:
+        return np.asarray(total)
+    with np.errstate(all="ignore"):
+        is_rounding = np.abs(total - expected) <= MARGIN * gap * np.abs(summands).sum(0)
+    return np.where(is_rounding, expected, total)

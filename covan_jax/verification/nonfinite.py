@@ -8,14 +8,14 @@ import weakref
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import hlo
 from covan_jax.record.record import Record
 from covan_jax.terminal import counted
-from covan_jax.verification.evaluation import Evaluation, Inputs
+from covan_jax.verification.evaluation import Seen
 from covan_jax.verification.fused import Fusing, MultiplyAdd
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Verification
@@ -32,13 +32,13 @@ _TRIALS = None, 0, 1, 2, 3  # rounding may decide whether a NaN is made
 _OPAQUE = frozenset({"custom-call", "sort", "topk"})  # a NaN in an operand moves other elements
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Cause:
-    id: str
     instruction: hlo.Instruction
     is_nan: bool  # else it made an infinity
     operands: tuple[complex, ...] = ()  # of one element, if it is elementwise
     infinity: "Cause | None" = None  # that the NaN was made from
+    id: str = ""  # of the instruction at its call site, once that has been seen
 
     @property
     def is_constant(self) -> bool:
@@ -55,6 +55,12 @@ class Cause:
         return f"{self.instruction.opcode}({values})" if values else self.instruction.opcode
 
 
+class _Step(NamedTuple):
+    instruction: hlo.Instruction
+    operands: Sequence[Any]
+    compute: Compute
+
+
 class Tracer:
     """Watches one evaluation. `_marks` has the cause of each element of each living array that is
     not all finite, by the array's `id`, as a position in `causes`."""
@@ -63,30 +69,32 @@ class Tracer:
         self.causes: list[Cause] = []
         self._marks: dict[int, Array] = {}
         self._around = around
-        self._compute: Compute  # of the instruction that ran last
+        self._named = 0  # how many causes have their ids
 
     def marks(self, x: Any) -> Array:
         return self._marks.get(id(x), np.array(_FINITE))
 
     def around(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
         value = self._around(bound, operands, compute) if self._around else compute(operands)
-        self._compute = compute
+        self._mark(_Step(bound.instruction, operands, compute), value)
         return value
 
-    def see(
-        self, name: str, instruction: hlo.Instruction, operands: Sequence[Value], x: Value, _: int
-    ) -> None:
-        if instruction.opcode in opcodes.TUPLES | opcodes.NESTING:
-            return
-        for leaf, y in enumerate(leaves(x)):
-            is_new = isinstance(y, np.ndarray) and is_inexact(y) and id(y) not in self._marks
-            if is_new and not np.isfinite(y).all():
-                self._marks[id(y)] = self._attribute(name, instruction, operands, y, leaf)
-                weakref.finalize(y, self._marks.pop, id(y))
+    def see(self, seen: Seen) -> None:
+        if seen.instruction.opcode == "parameter":
+            self._mark(_Step(seen.instruction, (), tuple), seen.value)
+        for cause in self.causes[self._named :]:
+            cause.id = seen.id
+        self._named = len(self.causes)
 
-    def _attribute(
-        self, name: str, instruction: hlo.Instruction, operands: Sequence[Any], x: Array, leaf: int
-    ) -> Array:
+    def _mark(self, step: _Step, value: Value) -> None:
+        for leaf, x in enumerate(leaves(value)):
+            is_new = isinstance(x, np.ndarray) and is_inexact(x) and id(x) not in self._marks
+            if is_new and not np.isfinite(x).all():
+                self._marks[id(x)] = self._attribute(step, x, leaf)
+                weakref.finalize(x, self._marks.pop, id(x))
+
+    def _attribute(self, step: _Step, x: Array, leaf: int) -> Array:
+        instruction, operands, _ = step
         marks, is_nan, left = np.full(x.shape, _FINITE, np.int32), np.isnan(x), ~np.isfinite(x)
 
         def made_here(where: Array, nan: bool, infinity: Cause | None = None) -> None:
@@ -95,9 +103,9 @@ class Tracer:
                 shown = operands if instruction.opcode in ELEMENTWISE else ()
                 values = tuple(np.broadcast_to(y, x.shape)[at].item() for y in shown)
                 marks[where] = len(self.causes)
-                self.causes.append(Cause(name, instruction, nan, values, infinity))
+                self.causes.append(Cause(instruction, nan, values, infinity))
 
-        for number, reach in self._reaches(instruction, operands, leaf):
+        for number, reach in self._reaches(step, leaf):
             cause, reached = self.causes[number], left & reach
             marks[reached], left = number, left & ~reached
             if not cause.is_nan:
@@ -108,10 +116,9 @@ class Tracer:
         made_here(left & ~is_nan, False)
         return marks
 
-    def _reaches(
-        self, instruction: hlo.Instruction, operands: Sequence[Any], leaf: int
-    ) -> Iterator[tuple[int, Array]]:
+    def _reaches(self, step: _Step, leaf: int) -> Iterator[tuple[int, Array]]:
         """Each cause in the operands, NaNs first, and the result's elements that it reaches."""
+        instruction, operands, compute = step
         present = {int(n) for x in leaves(tuple(operands)) for n in np.unique(self.marks(x))}
         numbers = sorted(
             present - {_FINITE},
@@ -125,7 +132,7 @@ class Tracer:
                 if id(x) in self._marks:
                     marks = self.marks(x)
                     changed[k] = np.where(marks == number, np.nan, np.where(marks == _FINITE, x, 1))
-            return np.asarray(np.isnan(list(leaves(self._compute(changed)))[leaf]))
+            return np.asarray(np.isnan(list(leaves(compute(changed)))[leaf]))
 
         if numbers and instruction.opcode not in _OPAQUE:
             own = nans_from(None)
@@ -155,11 +162,10 @@ def report(
         return () if number is None else record.tables.instructions[number].equations
 
     for trial in _TRIALS:
-        if causes := _causes(stages.first, original.inputs, trial, None, outputs):
+        if causes := _causes(original, 0, trial, None, outputs):
             _add(causes, in_first, result)
             return
-        last = stages.module(stages.last)
-        if causes := _causes(last, original.inputs, trial, Fusing(fused), outputs):
+        if causes := _causes(original, stages.last, trial, Fusing(fused), outputs):
             _add(causes, in_last, result)
             return
     what = "NaNs" if any(np.isnan(x).any() for x in outputs.values()) else "infinities"
@@ -168,15 +174,17 @@ def report(
 
 
 def _causes(
-    module: hlo.Module,
-    inputs: Inputs,
+    original: Original,
+    stage: int,
     trial: int | None,
     around: Interceptor | None,
     outputs: dict[int, Array],
 ) -> Counter[Cause]:
     """Of the elements that the evaluation reproduces, with how many each has."""
     tracer, causes = Tracer(around), Counter[Cause]()
-    evaluated = Evaluation(module, inputs, trial, tracer.see, tracer.around).outputs
+    evaluated = original.stages.evaluate(
+        stage, original.inputs, trial, tracer.see, tracer.around
+    ).outputs
     for k in outputs.keys() & evaluated.keys():
         x, real = evaluated[k].values, outputs[k]
         alike = (np.isnan(x) & np.isnan(real)) | (np.isinf(x) & np.isinf(real))

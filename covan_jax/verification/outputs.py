@@ -10,9 +10,11 @@ from covan_jax.verification.evaluation import Evaluation
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Tally
 from hlo.semantics.comparison import Difference, Observation, Question, distance, one_sided
-from hlo.semantics.values import Array, epsilon
+from hlo.semantics.values import Array, epsilon, hold
 
 Outputs = Mapping[Hashable, Array]
+
+_NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,11 @@ class Departure:
         """Whether its worst element is much nearer to what was found than to what was expected."""
         if self.key not in evaluation.outputs:
             return False
-        worst = self.difference
-        value = evaluation.outputs[self.key].block(worst.index)
-        expected, found = np.array([worst.expected, worst.found], value.dtype)
-        return bool(distance(value, found) < distance(expected, found) / 2)
+        (first, dtype), worst = evaluation.outputs[self.key], self.difference
+        copies = first, *evaluation.replicas.get(self.key, ())
+        values = hold([x[worst.index] for x in copies], dtype)
+        expected, found = hold([worst.expected, worst.found], dtype)
+        return bool(distance(values, found).min() < distance(expected, found) / 2)
 
 
 @dataclass
@@ -71,7 +74,7 @@ def compare(original: Original, found: Outputs, eager: Outputs, tally: Tally) ->
 
 def compare_last_stage(original: Original) -> Comparison:
     """For a program that cannot be run. Eager JAX, on another machine, is no witness for it."""
-    last = Evaluation(original.stages.module(original.stages.last), original.inputs)
+    last = original.stages.evaluate(original.stages.last, original.inputs)
     return compare(original, original.outputs_of(last), {}, Tally())
 
 
@@ -79,7 +82,12 @@ def _departure(
     original: Original, key: Hashable, found: Array, witnesses: list[Observation]
 ) -> Departure | None:
     """The first witness is the one that the user can see, if there is one."""
-    if difference := one_sided(witnesses[0], found):
+    difference = one_sided(witnesses[0], found)
+    if difference and witnesses[0] is original.first.outputs.get(key):
+        # Eager JAX would have shown whether this machine takes subnormal numbers for zeros.
+        witnesses = [original.flushed.outputs.get(key, witnesses[0])]
+        difference = one_sided(witnesses[0], found)
+    if difference:
         return Departure(key, difference, one_sided, is_mismatch=True)
     if key in original.first.outputs and (difference := original.reference.difference(key, found)):
         return Departure(key, difference, None, is_mismatch=True)
@@ -90,4 +98,21 @@ def _departure(
         if not difference or difference.count < sqrt(original.coarsest) * difference.size:
             return None
         differences.append(difference)
+    if key in original.first.outputs and _is_residue(original, key, differences[0]):
+        return None
     return Departure(key, differences[0], original.far_apart, is_mismatch=False)
+
+
+def _is_residue(original: Original, key: Hashable, difference: Difference) -> bool:
+    """Whether it is zero but for rounding, as the gradient of the bias of attention's keys is.
+
+    Then it has no size of its own, and its error has to be small beside the other outputs.
+    """
+    floats = (x for x in original.first.outputs.values() if epsilon(x.dtype))
+    error = abs(difference.found - difference.expected)
+    if not error < sqrt(original.coarsest) * max((x.typical for x in floats), default=0):
+        return False
+    if original.coarsest <= epsilon("f64"):  # there is no finer evaluation to ask
+        return bool(epsilon(original.first.outputs[key].dtype))
+    exact = original.exact.outputs.get(key)
+    return bool(exact and epsilon(exact.dtype) and np.abs(exact.values).max() < error * _NEGLIGIBLE)

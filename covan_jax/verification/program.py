@@ -85,9 +85,21 @@ class RunnableProgram:
         real = self._tapped_outputs
         if real is None:
             real = self.compilation.call(self.leaves)
-        outputs: dict[Hashable, Array] = dict(enumerate(map(on_host, jax.tree.leaves(real))))
+        outputs: dict[Hashable, Array] = {
+            k: original.furthest(k, _replicas(x)) for k, x in enumerate(jax.tree.leaves(real))
+        }
         for key in original.first.outputs:
             if isinstance(key, LibraryOperand):
                 assert original.inputs.library
                 outputs[key] = original.inputs.library.calls[key.call].operands[key.position]
         return outputs
+
+
+def _replicas(x: jax.Array) -> list[Array]:
+    """The whole array as each set of replicas holds it. JAX itself shows only the first."""
+    copies = {0: on_host(x)}
+    for shard in x.addressable_shards:
+        piece = on_host(shard.data)
+        if shard.replica_id and piece.tobytes() != copies[0][shard.index].tobytes():
+            copies.setdefault(shard.replica_id, copies[0].copy())[shard.index] = piece
+    return list(copies.values())

@@ -1,6 +1,7 @@
 """Compares the outputs of a compilation's stages with those of the first."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,13 +15,27 @@ from covan_jax.verification.evaluation import (
     Evaluation,
     Inputs,
     See,
+    Seen,
     sample,
 )
-from hlo.semantics import Value, epsilon
-from hlo.semantics.comparison import Difference, Observation, Observed, Reference, far_apart
-from hlo.semantics.values import Array
+from covan_jax.verification.partitioning import PARTITIONER, Partitioning, device_count
+from hlo.semantics import epsilon
+from hlo.semantics.comparison import (
+    MOST_TRIALS,
+    Difference,
+    Observation,
+    Observed,
+    Reference,
+    distance,
+    far_apart,
+    identical,
+)
+from hlo.semantics.interpreter import Interceptor
+from hlo.semantics.values import Array, hold
 
 SCAN_BUDGET = 250_000  # instructions evaluated, for looking at every stage: about 15 s
+_FIRST_PARTITIONED_TRIAL = MOST_TRIALS - 2
+_UNDEFINED = "devices hold different values for what a shard_map's out_specs call replicated"
 
 
 class Stages:
@@ -32,11 +47,39 @@ class Stages:
         self.last = self.changed[-1] if self.changed else 0  # later ones have its text
         self._parser = hlo.Parser()
         self.first = self.module(0)
+        self.devices = device_count(self.first)
 
     def module(self, number: int) -> hlo.Module:
         stage = self.dump.stages[number]
         self.report(stage.pass_name, number)
         return self._parser.parse(stage.read(), str(stage.path))
+
+    @cached_property
+    def partitioner(self) -> int | None:
+        """The first stage that holds one device's shards. Of two ends alone, it is the last."""
+        if int(self.first.attributes.get("num_partitions", 1)) == 1:
+            return None
+        named = (n for n, stage in enumerate(self.dump.stages) if stage.pass_name == PARTITIONER)
+        return next(named, self.last)
+
+    @cached_property
+    def partitioning(self) -> Partitioning:
+        assert self.partitioner
+        return Partitioning.of(self.module(self.partitioner - 1))
+
+    def evaluate(
+        self,
+        number: int,
+        inputs: Inputs,
+        trial: int | None = None,
+        see: See | None = None,
+        around: Interceptor | None = None,
+    ) -> Evaluation:
+        partitioning = (
+            self.partitioning if self.partitioner and number >= self.partitioner else None
+        )
+        module = self.module(number) if number else self.first
+        return Evaluation(module, inputs, trial, see, around, partitioning)
 
     def report(self, doing: str, done: int | None = None) -> None:
         log.info("evaluating %s", doing or "the first stage")
@@ -46,11 +89,11 @@ class Stages:
 
     @property
     def suspects(self) -> list[int]:
-        """Those with a step that the relation could not check, and the last."""
+        """Those with a step that the relation could not check, the partitioner, and the last."""
         unchecked = {
             event.stage for event in self.record.tables.events if event.evidence == "inferred"
         }
-        return [n for n in self.changed if n in unchecked or n == self.last]
+        return [n for n in self.changed if n in unchecked or n in (self.partitioner, self.last)]
 
     def bisect(self, good: int, bad: int, is_bad: Callable[[int], bool | None]) -> int:
         """The first bad stage after `good`. `is_bad` gives None where it cannot tell."""
@@ -68,7 +111,7 @@ class Stages:
 
 
 class Original:
-    """The first stage on some inputs: its outputs by number, and samples by (id, execution).
+    """The first stage on some inputs: its outputs by number, and samples by `sample_key`.
 
     `outcomes` and `compared` have an entry for each stage that has been compared with it, and for
     no other.
@@ -77,6 +120,7 @@ class Original:
     def __init__(self, stages: Stages, inputs: Inputs, with_samples: bool) -> None:
         self.stages, self.inputs, self._with_samples = stages, inputs, with_samples
         self.first: Evaluation
+        self._own_samples: set[Hashable] = set()
         self.reference = Reference(self._evaluate)
         self.outcomes: dict[int, Difference | str | None] = {}  # by stage; text says why not known
         self.compared: dict[int, list[Hashable]] = {}  # by stage, the outputs that could be
@@ -84,17 +128,61 @@ class Original:
     def _evaluate(self, trial: int | None) -> Observed:
         samples: dict[Hashable, Observation] = {}
 
-        def see(
-            name: str, instruction: hlo.Instruction, _: Sequence[Value], x: Value, run: int
-        ) -> None:
-            if run < SAMPLED_EXECUTIONS and isinstance(x, np.ndarray) and x.size:
-                samples[name, run] = Observation(sample(x), instruction.shape.dtype)
+        def see(seen: Seen) -> None:
+            x = seen.value
+            if seen.run < SAMPLED_EXECUTIONS and isinstance(x, np.ndarray) and x.size:
+                observation = Observation(sample(x), seen.instruction.shape.dtype)
+                if not seen.device:
+                    samples[seen.id, seen.run, 0] = observation
+                elif (key := (seen.id, seen.run, seen.device)) in self._own_samples or (
+                    trial is None and _differs(samples.get((seen.id, seen.run, 0)), observation)
+                ):
+                    self._own_samples.add(key)
+                    samples[key] = observation
 
-        watching = see if self._with_samples else None
-        evaluation = Evaluation(self.stages.first, self.inputs, trial, watching)
+        if self.stages.partitioner and trial and trial >= _FIRST_PARTITIONED_TRIAL:
+            return self._moved_as_partitioned(trial)
+        evaluation = self.stages.evaluate(
+            0, self.inputs, trial, see if self._with_samples else None
+        )
         if trial is None:
             self.first = evaluation
+            for k in evaluation.replicas:
+                del evaluation.outputs[k]
+                evaluation.obstacles[_UNDEFINED] = None
         return samples | evaluation.outputs
+
+    def _moved_as_partitioned(self, trial: int) -> Observed:
+        """Partial sums are rounded on each device, and may be far larger than their total."""
+        stages, moved = self.stages, {}
+        plain, tried = (stages.evaluate(stages.last, self.inputs, t).outputs for t in (None, trial))
+        for key in self.first.outputs.keys() & plain.keys() & tried.keys():
+            x, dtype = self.first.outputs[key]
+            if epsilon(dtype) and x.shape == plain[key].values.shape:
+                with np.errstate(all="ignore"):
+                    error = tried[key].values - plain[key].values
+                    moved[key] = Observation(x + np.where(np.isfinite(error), error, 0), dtype)
+        return moved
+
+    def sample_key(self, name: str, run: int, device: int = 0) -> Hashable:
+        """Devices share the first one's, but in a `shard_map`."""
+        return name, run, device if (name, run, device) in self._own_samples else 0
+
+    def furthest(self, key: Hashable, copies: Sequence[Array]) -> Array:
+        """The replica of an output that is least like the reference."""
+        if len(copies) == 1 or key not in self.first.outputs:
+            return copies[0]
+        expected, dtype = self.first.outputs[key]
+        return max(copies, key=lambda x: distance(hold(x, dtype), expected).max(initial=0))
+
+    @cached_property
+    def flushed(self) -> Evaluation:
+        return self.stages.evaluate(0, replace(self.inputs, flushing=True))
+
+    @cached_property
+    def exact(self) -> Evaluation:
+        """In float64 throughout, as invented inputs are evaluated."""
+        return self.stages.evaluate(0, replace(self.inputs, invented=True))
 
     @cached_property
     def coarsest(self) -> float:
@@ -119,12 +207,15 @@ class Original:
 
     def outputs_of(self, evaluation: Evaluation) -> dict[Hashable, Array]:
         """Those of another stage that can be compared."""
-        own, other = self.first.outputs, evaluation.outputs
-        known = (k for k in self.comparable if k in other)
-        return {k: other[k].values for k in known if other[k].values.shape == own[k].values.shape}
+        return {
+            key: self.furthest(key, [x.values, *evaluation.replicas.get(key, ())])
+            for key in self.comparable
+            if (x := evaluation.outputs.get(key)) is not None
+            and x.values.shape == self.first.outputs[key].values.shape
+        }
 
     def evaluate(self, number: int, see: See | None = None) -> Evaluation:
-        evaluation = Evaluation(self.stages.module(number), self.inputs, None, see)
+        evaluation = self.stages.evaluate(number, self.inputs, None, see)
         outputs = self.outputs_of(evaluation)
         self.compared[number] = list(outputs)
         differences = (self.reference.difference(k, x) for k, x in outputs.items())
@@ -146,7 +237,7 @@ class Original:
 
     @property
     def can_afford_all(self) -> bool:
-        return self.first.work * len(self.stages.changed) <= SCAN_BUDGET
+        return self.first.work * len(self.stages.changed) * self.stages.devices <= SCAN_BUDGET
 
     def first_differing(self, candidates: Sequence[int]) -> int | None:
         """Look at the candidates in order, and bisect the stages before the first that differs."""
@@ -156,3 +247,7 @@ class Original:
                 return self.stages.bisect(good, number, self.differs)
             good = number if self.outcomes[number] is None else good
         return None
+
+
+def _differs(first: Observation | None, other: Observation) -> bool:
+    return first is None or not identical(first.values, other.values).all()

@@ -52,7 +52,7 @@ class Rounding:
     - Each inexact result moves by about its rounding error. Trials 2k and 2k + 1 move it in
       opposite ways, so a comparison that rounding could decide is seen to flip.
     - In trials 2 and 3 all errors go one way, as they do in a long sum of equal terms.
-    - In odd trials subnormal numbers are flushed to zero.
+    - In odd trials subnormal numbers are flushed to zero, as they always are with `flushing`.
     - An unstable sort meets its ties, and a scatter its updates, in another order.
 
     `product_epsilon` is that to which a machine cuts the operands of a matrix product. Without
@@ -60,11 +60,16 @@ class Rounding:
     """
 
     def __init__(
-        self, trial: int | None = None, own_range: bool = True, product_epsilon: float = 0
+        self,
+        trial: int | None = None,
+        own_range: bool = True,
+        product_epsilon: float = 0,
+        flushing: bool = False,
     ) -> None:
         pair = (trial or 0) // 2
         self._random = None if trial is None else random.Random(pair)
         self._is_odd = bool(trial and trial % 2)
+        self._is_flushing = own_range and (flushing or self._is_odd)
         self._is_one_way = pair == _ONE_WAY_PAIR
         self._scale = (-1 if self._is_odd else 1) * (2 if pair >= _FIRST_LOUD_PAIR else 1)
         self._own_range, self._product_epsilon = own_range, product_epsilon
@@ -75,7 +80,7 @@ class Rounding:
             return compute(operands)
         if opcode in ELEMENTWISE:
             return self._elementwise(bound, operands, compute)
-        if self._is_odd:
+        if self._is_flushing:
             operands = self._flushed_operands(bound, operands)
         if self._random and opcode in ("scatter", "sort") and not self._is_one_way:
             operands = self._reordered(bound, operands)
@@ -89,10 +94,10 @@ class Rounding:
 
         def of_block(xs: Sequence[Array]) -> Array:
             wide = [_widened(x) for x in xs]
-            if self._is_odd:
+            if self._is_flushing:
                 wide = self._flushed_operands(bound, wide)
-                if instruction.attributes.get("direction") in ("EQ", "NE"):
-                    wide = _tied(wide, bound.operand_shapes[0].dtype)
+            if self._is_odd and instruction.attributes.get("direction") in ("EQ", "NE"):
+                wide = _tied(wide, bound.operand_shapes[0].dtype)
             result: Any = compute(wide)
             return self._rounded(result, shape.dtype, error)
 
@@ -155,14 +160,14 @@ class Rounding:
         if not self._own_range:
             return x
         x = x.astype(storage_dtype(dtype), copy=False).astype(compact_dtype(dtype), copy=False)
-        return self._flushed(x, dtype) if error and self._is_odd else x
+        return self._flushed(x, dtype) if self._is_flushing else x
 
     def _flushed_operands(self, bound: Bound, operands: Sequence[Any]) -> list[Any]:
         shapes = cycle(bound.operand_shapes)  # a collective is given several devices' operands
         return [self._flushed(x, shape.dtype) for x, shape in zip(operands, shapes)]
 
     def _flushed(self, x: Array, dtype: str) -> Array:
-        if not self._own_range or isinstance(x, tuple) or not is_inexact(x):
+        if isinstance(x, tuple) or not is_inexact(x):
             return x
         small = np.abs(x) < _smallest_normal(dtype)
         return np.where(small, x * 0, x) if small.any() else x

@@ -91,8 +91,8 @@ def test_arguments_that_cannot_be_run_twice_are_refused():
 
 def test_a_wrong_link_is_refuted(monkeypatch):
     class Mistaken(checks.Links):
-        def see(self, name, value, run):
-            super().see(name, value.T if name.startswith("sin") else value, run)
+        def see(self, seen):
+            super().see(seen._replace(value=seen.value.T) if seen.id.startswith("sin") else seen)
 
     monkeypatch.setattr(checks, "Links", Mistaken)
     result = covan.verify(lambda x: jnp.sin(x) + 1, X)
