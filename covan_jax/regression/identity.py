@@ -4,12 +4,15 @@ Bisimulation looks through fusions, copies and layouts. Here they count, so this
 "the same HLO".
 """
 
+import json
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import hlo
 from covan_jax.regression.spelling import settings, spelling
+from hlo import opcodes
 
 _OF_THE_MODULE = ("input_output_alias", "buffer_donor", "num_partitions", "replica_count")
 
@@ -87,6 +90,10 @@ class Terms:
         if instruction.opcode == "tuple":
             return self._number(("tuple", *operands))
         operation, callees = self._operation(instruction), site.callees.get(instruction.name, [])
+        if instruction.opcode == "async-start" and _wraps_one(callees[0].computation):
+            wrapped = callees[0].computation.root
+            operation = self._number(_description(_short_form(instruction, wrapped)))
+            callees = callees[0].callees.get(wrapped.name, [])
         if instruction.opcode == "fusion":  # the order of its parameters is of no account
             inside: list[int] = []
             root = self._run(callees[0], operands, inside)
@@ -96,9 +103,7 @@ class Terms:
     def _operation(self, instruction: hlo.Instruction) -> int:
         operation = instruction.operation
         if operation not in self._operations:
-            literal = "".join(operation.literal.split())
-            term = operation.opcode, str(operation.shape), literal, settings(instruction)
-            self._operations[operation] = self._number(term)
+            self._operations[operation] = self._number(_description(instruction))
         return self._operations[operation]
 
     def _read(self, site: hlo.CallSite, operand: str) -> int:
@@ -109,6 +114,31 @@ class Terms:
         for index in path:
             term = self._number(("element", term, index))
         return term
+
+
+def _description(instruction: hlo.Instruction) -> Hashable:
+    opcode, literal = instruction.opcode, "".join(instruction.operation.literal.split())
+    if opcodes.is_continuation(opcode) and opcode not in ("send-done", "recv-done"):
+        opcode = opcode.rpartition("-")[2]  # of what, its operand says
+    return opcode, str(instruction.shape), literal, settings(instruction)
+
+
+def _wraps_one(computation: hlo.Computation) -> bool:
+    names = tuple(parameter.name for parameter in computation.parameters)
+    return computation.root.operands == names and len(computation.instructions) == len(names) + 1
+
+
+def _short_form(start: hlo.Instruction, wrapped: hlo.Instruction) -> hlo.Instruction:
+    """As `as_text()` prints what a dump has as an `async-start` and a computation of its own."""
+    attributes = {**wrapped.attributes, **start.attributes}
+    inner, outer = (
+        hlo.backend_config(each.attributes.get("backend_config", "")) for each in (wrapped, start)
+    )
+    if not inner.items() <= outer.items():  # the short form has only the start's
+        attributes["wrapped_config"] = spelling("backend_config", json.dumps(inner)) or ""
+    return replace(
+        start, operation=hlo.Operation(f"{wrapped.opcode}-start", start.shape, attributes)
+    )
 
 
 def _multiset(terms: list[int]) -> Hashable:

@@ -46,6 +46,13 @@ def broken():
 
 def needs_more():
     import no_such_package
+
+def exclusive():
+    import fcntl
+    global lock
+    lock = open("device.lock", "w")
+    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    return jnp.sin, (1.0,)
 """
 FLAG = "--xla_cpu_enable_fast_min_max=false"
 
@@ -95,6 +102,13 @@ def test_a_side_that_fails_is_a_finding(check, name, kind, line, words):
     status, answer = check(name, "--timeout=15")
     assert (status, summary(answer)) == (1, [(kind, line)])
     assert words in answer["findings"][0]["message"]
+
+
+@pytest.mark.slow
+def test_a_device_that_admits_one_process_is_no_regression(check):
+    status, answer = check("exclusive")
+    assert (status, answer["verdict"]) == (0, "inconclusive")
+    assert "works when it runs alone" in answer["notes"][-1]
 
 
 @pytest.mark.slow

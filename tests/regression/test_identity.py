@@ -63,3 +63,19 @@ def test_what_bisimulation_looks_through_counts(other):
 def test_the_schedule_is_told_apart_from_the_program():
     first, second = identities(MODULE.replace(SINE + COSINE, COSINE + SINE))
     assert first.program == second.program and first.schedule != second.schedule
+
+
+def test_the_short_form_of_an_asynchronous_operation_is_the_long_one():
+    wrapped = "w {\np = f32[4] parameter(0)\nROOT a = f32[4] all-to-all(p), dimensions={0}%s\n}"
+    entry = """
+    ENTRY main {
+      x = f32[4] parameter(0)
+      s = ((f32[4]), f32[4]) %s-start(x), %s, backend_config={"queue":"1"}
+      ROOT d = f32[4] %s-done(s)
+    }"""
+    long = entry % ("async", "calls=w", "async")
+    short = entry % ("all-to-all", "dimensions={0}", "all-to-all")
+    texts = short, wrapped % "" + long, wrapped % ', backend_config={"tile":"2"}' + long
+    terms = Terms(optimised=True)
+    first, second, other = (terms.identify(hlo.parse(text)) for text in texts)
+    assert first == second != other

@@ -18,6 +18,7 @@ from covan_jax.regression.sides import Pair
 from covan_jax.terminal import duration, size
 
 TIME = "time"
+_FIRST_STEPS = "load", "take_inputs", "compile", "first_run"
 _LEAST_PEAK = 1 << 20
 # The allocator keeps some of what compiling freed, so only a large difference means anything.
 _LEAST_RESIDENT, _RESIDENT_FACTOR = 128 << 20, 2
@@ -184,6 +185,11 @@ class _Check:
             )
         for failure in failures:
             regression = failure.side == "new" and not on_both
+            if regression and failure.method in _FIRST_STEPS and self.trial.new_side_works_alone():
+                regression = False
+                self.result.notes.append(
+                    "The new side works when it runs alone, so the two may not fit on one device."
+                )
             severity: Severity = "regression" if regression else "worse"
             self.measured.append(Finding(failure.kind, severity, str(failure), failure.place))
             if not regression:

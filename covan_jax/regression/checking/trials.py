@@ -69,6 +69,23 @@ class Trial:
         """The resident memory that each side took."""
         return self.both(lambda worker: worker.ask("first_run", worker.folder / "outputs"))
 
+    def new_side_works_alone(self) -> bool:
+        """Ends both sides. A device may admit one process, or have the memory for only one."""
+        old, new = self.workers
+        old.close()
+        new.close()
+        with Worker(new.side, new.setup, new.folder / "alone", new.timeout) as alone:
+            try:
+                alone.ask("load", self.plan.program, self.plan.target)
+                if (old.folder / "inputs").exists():
+                    alone.ask("take_inputs", old.folder / "inputs")
+                alone.ask("compile", alone.folder / "dump")
+                if self.plan.target is None:
+                    alone.ask("first_run", alone.folder / "outputs")
+            except Failure:
+                return False
+        return True
+
     def output_differences(self) -> Iterator[tuple[int | None, str, OutputDifference]]:
         """With the number and the name of each output."""
         old, new = (read_arrays(worker.folder / "outputs") for worker in self.workers)

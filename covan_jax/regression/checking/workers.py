@@ -49,7 +49,7 @@ class Worker:
         flags = f"{os.environ.get('XLA_FLAGS', '')} {setup.xla_flags}".strip()
         # Two sides share the machine's GPU, and a cached executable may be the other side's.
         settings = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_ENABLE_COMPILATION_CACHE": "0"}
-        self._log = folder / "log"
+        self._log, self._closed = folder / "log", False
         log.info("starting the %s side with %s", side, setup.python)
         with self._log.open("wb") as errors:
             try:
@@ -69,8 +69,14 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._process:
-            self._end()
+        self.close()
+
+    def close(self) -> None:
+        """End the process, and wait until it has let go of its devices."""
+        if not self._closed:  # or its process id may be another's by now
+            self._closed = True
+            with self._process:
+                self._end()
 
     def _end(self) -> None:
         with suppress(ProcessLookupError, PermissionError):
