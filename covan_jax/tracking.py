@@ -13,9 +13,10 @@ from covan_jax.capture import CaptureError, internals
 from covan_jax.capture.calls import Call, Signature
 from covan_jax.capture.compilation import trace_call
 from covan_jax.capture.history import History
-from covan_jax.capture.wrappers import jitted, unwrap
+from covan_jax.capture.wrappers import unwrap
 from covan_jax.compiling import compile_and_follow, follow_traced
 from covan_jax.errors import CovanError
+from covan_jax.jitting import jitted
 
 if TYPE_CHECKING:
     from covan_jax.provenance import Provenance

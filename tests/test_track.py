@@ -70,6 +70,13 @@ def test_it_can_be_transformed(transform):
     assert "5xf32" in latest_lowering(fn)
 
 
+def test_until_it_has_run_itself_the_latest_transformed_call_counts():
+    fn = fresh()
+    for x in A, B:
+        jax.grad(lambda x: fn(x).sum())(x)
+        assert f"{len(x)}xf32" in latest_lowering(fn)
+
+
 def test_static_donated_and_keyword_arguments():
     @track
     @functools.partial(jax.jit, static_argnums=1, static_argnames="mode", donate_argnums=0)

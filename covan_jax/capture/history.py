@@ -76,7 +76,8 @@ class History:
             self._on_first_call()
         report = self.latest.reporter(call)
         if internals.is_transforming():  # then the function's own executable did not run
-            self.latest.call = self.latest.call or call
+            if call and not self.latest.runs:
+                self.latest.call = call
             return result, report
         if call and call.traced is None and not internals.is_jit_disabled():
             try:

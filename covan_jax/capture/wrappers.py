@@ -12,7 +12,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
-import numpy as np
 
 from . import internals
 
@@ -48,9 +47,9 @@ class _Intercepted(BaseException):
     pass
 
 
-def jitted(fn: Function) -> Any:
-    """`fn` if it is jitted, by JAX or through a wrapper, else `jax.jit(fn)`."""
-    return fn if _find(fn) else internals.jitted(fn)
+def is_jitted(fn: Function) -> bool:
+    """By JAX, or through a wrapper."""
+    return internals.is_jitted(fn) or _find(fn) is not None
 
 
 def unwrap(fn: Function) -> Wrapper:
@@ -116,7 +115,9 @@ def _filter_jit_around(fn: Any, inner: Function) -> Function:
     return boxing
 
 
-class _Box(np.ndarray):
+class _Box(jax.numpy.float32.dtype.type):  # type: ignore[misc, name-defined]
+    """A NumPy scalar, which Equinox counts as an array."""
+
     content: jax.ShapeDtypeStruct
 
 
@@ -133,7 +134,8 @@ def _unbox(leaf: Any) -> Any:
 
 
 def _nnx_jit_around(fn: Any, inner: Function) -> Function:
-    twin = object.__new__(_equal_to_original(type(fn)))
+    kind: Any = type(fn)
+    twin = object.__new__(_equal_to_original(kind))
     vars(twin).update(vars(fn), jitted_fn=inner, _original=fn)
     return twin  # type: ignore[no-any-return]
 

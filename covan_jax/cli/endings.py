@@ -69,6 +69,6 @@ def _is_exhaustion(error: BaseException) -> bool:
 
 def termination(error: BaseException | None) -> Terminated | None:
     """The signal that this error is, or in whose clean-up it was raised."""
-    while error and not isinstance(error, Terminated):
+    while error is not None and not isinstance(error, Terminated):
         error = error.__context__
     return error

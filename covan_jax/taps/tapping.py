@@ -105,6 +105,7 @@ class Compilations:
                 except CaptureError as error:
                     raise CovanError(str(error)) from error.__cause__
             if call not in self._known:
+                assert call.traced is not None
                 with TemporaryDirectory(prefix="covan-") as folder:
                     self._known[call] = Compilation(call.traced, (), {}, Path(folder))
             return self._known[call]

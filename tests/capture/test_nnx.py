@@ -64,3 +64,11 @@ def test_an_nnx_step_is_profiled_and_verified_without_a_change_to_its_model():
     assert profile_call(step, (model, X), 2)[0].steps == {"jit_count": 2}
     assert covan.verify(step, model, X).verdict == "same"
     assert not model.total[...].any()
+
+
+def test_a_plain_function_may_read_or_return_a_model_and_may_not_lose_its_updates():
+    assert covan.track(lambda model: model.total[...].sum())(Counter()) == 0
+    _, model = covan.track(lambda model: (count(model, X), model))(Counter())
+    assert_same(model.total[...], jnp.sin(X))
+    with pytest.raises(covan.CovanError, match=r"count updates an NNX model.* nnx\.jit"):
+        covan.track(count)(model, X)

@@ -80,7 +80,7 @@ def _install() -> None:
         return info.replace(traceback=stack)
 
     source_info_util.register_exclusion(__file__)
-    lending.__enter__, lending.__exit__ = entering, leaving  # type: ignore[method-assign, assignment]
+    lending.__enter__, lending.__exit__ = entering, leaving  # type: ignore[method-assign]
     source_info_util.current = with_rule
 
 
