@@ -31,6 +31,7 @@ _ARRAYS = (
     re.compile(r"(array<\w+: )([^<>]*)(?=>)"),
 )
 _SETTINGS = re.compile(r"> : tensor<\d+xindex>")  # a layout
+_OF_THE_PROGRAM = "replica_groups = ", "source_target_pairs = ", "padding = ", "device_ids = "
 _MLIR_ESCAPE = re.compile(rb'\\([0-9A-F]{2}|[\\"])')
 _SYMBOL = re.compile(r'sym_name = "([^"]+)"')
 # Each release of jaxlib has some of these.
@@ -61,6 +62,8 @@ def _array(match: re.Match[str]) -> str:
     # StableHLO has dimensions and layouts in these forms too.
     dimensions = start == "array<i64: " or _SETTINGS.match(match.string, match.end())
     if dimensions and elements.count(",") < 16:
+        return match[0]
+    if match.string.endswith(_OF_THE_PROGRAM, 0, match.start()):
         return match[0]
     if '"0x' not in elements and not has_data(elements):
         return match[0]

@@ -160,6 +160,7 @@ def test_a_tpu_kernel_is_known_by_its_body(tmp_path):
     assert config("third", source.replace("2", "3")) != first
 
 
+@pytest.mark.slow
 def test_the_summary_of_a_check(tmp_path, monkeypatch):
     (tmp_path / "p.py").write_text(
         "import os, numpy as np\n"
