@@ -172,7 +172,9 @@ def _neighbours(rng, x, y):
     x = jnp.atleast_1d(x)
     axis = rng.randrange(x.ndim)
     size, width, stride = x.shape[axis], rng.randint(1, 4), rng.randint(1, 3)
-    start, pads = rng.randrange(size), (rng.randrange(4), width - 1)
+    # XLA's partitioner aborts on negative low padding with dilation, which a gradient can make.
+    start, pads = rng.randrange(size), (min(rng.randrange(4), width - 1), width - 1)
+    least = -1 if size > 1 and stride == 1 else 0
 
     def along(value, others):
         return [value if d == axis else others for d in range(x.ndim)]
@@ -185,7 +187,7 @@ def _neighbours(rng, x, y):
 
     return rng.choice([
         lambda: lax.slice_in_dim(x, start, rng.randint(start + 1, size), stride, axis),
-        lambda: lax.pad(x, 1.5, along((rng.randint(-(size > 1), 5), width, stride - 1), (0, 0, 0))),
+        lambda: lax.pad(x, 1.5, along((rng.randint(least, 5), width, stride - 1), (0, 0, 0))),
         lambda: jnp.roll(x, start, axis),
         lambda: lax.reduce_window(x, 0.0, lax.add, *window),
         lambda: lax.reduce_window(x, -9.0, lax.max, *window),

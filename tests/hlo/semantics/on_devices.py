@@ -77,12 +77,8 @@ def check_for_h100(function, arguments, folder):
     dumped = hlo.open_dump(folder).stages
     partitioned = [stage.pass_name for stage in dumped].index("spmd-partitioning")
     first, before, last = (hlo.parse(dumped[k].read()) for k in (0, partitioned - 1, -1))
-    root = sharding_of(before.entry.root)
-    outputs = (
-        on_devices(last, before, arrays),
-        root.elements or [root],
-        leaves(semantics.run(first, arrays)),
-    )
+    root, wholes = sharding_of(before.entry.root), leaves(semantics.run(first, arrays))
+    outputs = on_devices(last, before, arrays), root.elements or [root] * len(wholes), wholes
     for shards, sharding, whole in zip(*outputs, strict=True):
         assert_same(semantics.assemble(shards, sharding, whole.shape), whole, TOLERANCE)
 

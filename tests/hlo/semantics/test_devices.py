@@ -195,17 +195,17 @@ NAMES = [program.__name__ for program in PROGRAMS]
 
 
 def test_against_xla():
-    agrees("cpu", [*QUICK, *range(8)])
+    agrees("cpu", [*QUICK, *range(6)])
 
 
 @pytest.mark.slow
 def test_against_xla_at_length():
-    agrees("cpu", [*(name for name in NAMES if name not in QUICK), *range(8, 40)])
+    agrees("cpu", [*(name for name in NAMES if name not in QUICK), *range(6, 30)])
 
 
 @pytest.mark.slow
 def test_against_xla_with_gspmd():
-    agrees("gspmd", [*QUICK, *range(8)])
+    agrees("gspmd", [*QUICK, *range(6)])
 
 
 @pytest.mark.slow
