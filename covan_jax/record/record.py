@@ -14,7 +14,7 @@ from covan_jax.record import storage
 from covan_jax.record.instructions import InstructionQueries
 from covan_jax.record.liveness import Liveness
 from covan_jax.record.redaction import redacted
-from covan_jax.record.tables import Direction, Frame, Tables
+from covan_jax.record.tables import Direction, Frame, Shard, Tables
 
 _LINE = re.compile(r"(.+):(\d{1,9})")
 _BATCH = 5_000  # instructions
@@ -262,29 +262,46 @@ class Record(InstructionQueries):
                 }
                 for collective in tables.collectives
             ],
+            "shards": [
+                {
+                    "dims": list(shard.dims),
+                    "starts": list(map(list, shard.starts)),
+                    "summed": shard.summed,
+                }
+                for shard in self._shards
+            ],
         }
+
+    @cached_property
+    def _shards(self) -> dict[Shard, int]:
+        """With their numbers in the JSON."""
+        instructions = self.tables.instructions if self.tables.program.devices > 1 else []
+        shards = dict.fromkeys(k.shard for it in instructions for k in it.same_value if k.shard)
+        return {shard: number for number, shard in enumerate(shards)}
 
     def instruction_dicts(self, numbers: range | list[int]) -> list[dict[str, Any]]:
         instructions, names = self.tables.instructions, [it.id for it in self.tables.origins]
         reasons = list(map(str, self.tables.reasons))
-        return [
-            {
+        rows = []
+        for it in map(instructions.__getitem__, numbers):
+            # An instruction with several results stands here for its first.
+            links = [link for link in it.same_value if not link.result + link.origin_result]
+            row = {
                 "id": it.id,
                 "opcode": it.opcode,
                 "kernel": instructions[it.kernel].id,
                 "origins": [names[origin] for origin in it.origins],
-                # An instruction with several results stands here for its first.
-                "same_value": [
-                    names[k.origin] for k in it.same_value if not k.result + k.origin_result
-                ],
+                "same_value": [names[k.origin] for k in links if not (k.shard and k.shard.partial)],
                 "equations": list(it.equations),
                 "caused_by": list(it.caused_by),
                 "created_by": it.created_by,
                 "evidence": it.evidence,
                 "reason": None if it.reason is None else reasons[it.reason],
             }
-            for it in map(instructions.__getitem__, numbers)
-        ]
+            if self._shards:
+                row["shards"] = {names[k.origin]: self._shards[k.shard] for k in links if k.shard}
+            rows.append(row)
+        return rows
 
     def equation_dicts(self, numbers: range | list[int]) -> list[dict[str, Any]]:
         rows = []

@@ -2,9 +2,10 @@
 
 from typing import Literal
 
+import numpy as np
 from msgspec import Struct
 
-from covan_jax.modes import Modes
+from covan_jax.modes import Modes, locate
 
 Fate = Literal["computed", "merged", "rewritten", "folded", "no-op", "dead", "unknown"]
 Evidence = Literal["bisimilar", "checked", "inferred"]
@@ -65,11 +66,37 @@ class Origin(Struct, array_like=True, gc=False):
     decided_by: str | None
 
 
+class Shard(Struct, frozen=True, array_like=True, gc=False):
+    """The block of a tensor that each device holds. What lies outside the tensor is padding."""
+
+    devices: int
+    dims: tuple[int, ...]
+    tiles: tuple[Modes, ...]  # for each dimension, the map from a device to its tile
+    partial: Modes = ()  # from a device to its place among those whose blocks add up to that one
+
+    @property
+    def starts(self) -> list[tuple[int, ...]]:
+        """For each device, where its block begins along each dimension."""
+        devices = np.arange(self.devices)
+        columns = [size * locate(modes, devices) for size, modes in zip(self.dims, self.tiles)]
+        return [tuple(int(column[device]) for column in columns) for device in devices]
+
+    @property
+    def summed(self) -> list[list[int]]:
+        """The groups of devices whose blocks must be added up. Empty if none must."""
+        if not self.partial:
+            return []
+        devices = np.arange(self.devices)
+        firsts = devices - locate(self.partial, devices)
+        return [devices[firsts == first].tolist() for first in np.unique(firsts)]
+
+
 class Link(Struct, frozen=True, array_like=True, gc=False):
     """Says that a final instruction holds the tensor of an origin.
 
     Both are views of one flat array: element `i` of the origin is at `origin_modes(i)` in it, and
-    element `j` of the instruction, in row-major order, is at `modes(j)`.
+    element `j` of the instruction, in row-major order, is at `modes(j)`. With a `shard`, the
+    origin stands for each device's block of it.
     """
 
     origin: int
@@ -77,6 +104,7 @@ class Link(Struct, frozen=True, array_like=True, gc=False):
     modes: Modes | None
     result: int = 0  # which of the instruction's results
     origin_result: int = 0
+    shard: Shard | None = None  # none if each device holds all of it
 
 
 class Instruction(Struct, array_like=True, gc=False):

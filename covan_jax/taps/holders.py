@@ -114,7 +114,7 @@ class Holders:
         links = defaultdict(list)
         for number, instruction in enumerate(self.tables.instructions):
             for link in dict.fromkeys(instruction.same_value):
-                if link.modes is not None and link.origin_modes is not None:
+                if link.modes is not None and link.origin_modes is not None and not link.shard:
                     shape = hlo.parse_shape(instruction.shape).leaves()[link.result]
                     links[link.origin].append(Holder(number, link, shape))
         return dict(links)

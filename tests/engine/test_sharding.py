@@ -55,7 +55,7 @@ def test_surprise_all_gather(tmp_path, target):
     assert _collectives(record) == [("all-gather", size, ["fft"])]
     (gather,) = record.tables.collectives
     instruction = record.tables.instructions[gather.instruction]
-    assert (instruction.created_by, instruction.evidence) == ("spmd-partitioning", "inferred")
+    assert (instruction.created_by, instruction.evidence) == ("spmd-partitioning", "checked")
     answer = str(record.why(instruction.id))
     assert all(
         part in answer for part in (f"{size:,} bytes", "devices=[8,1]", "jnp.fft.fft(windowed)")
@@ -89,9 +89,7 @@ def test_a_sharded_training_step(tmp_path, target):
     for collective in record.tables.collectives:
         assert collective.bytes and any(split in it for it in collective.shardings)
         assert record.tables.instructions[collective.instruction].caused_by
-    # A shard is not its whole, so nothing that computes claims a value.
-    computing = [it for it in record.tables.instructions if it.role == "compute"]
-    assert not any(it.same_value for it in computing if it.evidence == "inferred")
+    assert not any(it.evidence == "inferred" for it in record.tables.instructions)
 
     # Without names, the structure alone must find the lines that XLA's metadata remembers.
     blind = covan.analyze(rewrite_dump(dump, tmp_path / "blind", disguise))

@@ -10,11 +10,11 @@ import numpy as np
 from covan_jax.engine.check.agreement import agreement
 from covan_jax.engine.check.discovery import discover_order
 from covan_jax.engine.check.evaluation import MAX_COST, Evaluation, Plan, plan, viewed
-from covan_jax.engine.check.inputs import Trial, bits, trials
+from covan_jax.engine.check.inputs import FEWEST_TRIALS, Trial, bits, some_devices, trials
 from covan_jax.engine.check.reductions import same_reduction
 from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome, Region, Verdict, unknown
 from covan_jax.engine.check.sorts import same_sort
-from covan_jax.modes import Modes, Positions, plain
+from covan_jax.modes import Modes, Positions, extent, inverse, locate, plain
 from hlo import semantics
 
 _SAMPLES = 256
@@ -89,6 +89,7 @@ class Checker:
             positions = np.arange(samples)
             if samples < size:
                 positions = (bits(~trial.seed, positions) % np.uint64(size)).astype(np.int64)
+                positions = _on_some_devices(region, positions, size, trial.seed)
                 positions[0] = (size - 1) * (trial.seed % 2)
             if chosen.aimed:
                 evaluation = Evaluation(region, chosen.whole, trial)
@@ -105,6 +106,21 @@ class Checker:
         if verdict is Verdict.DIFFERENT:
             self.wasted += chosen.cost + _COST_OF_A_TERM * len(region.terms)
         return verdict
+
+
+def _on_some_devices(region: Region, positions: Positions, size: int, seed: int) -> Positions:
+    """Moves samples to a few devices, since each one that is looked at has a cost of its own."""
+    number, path = region.new
+    term = region.terms[number]
+    if term.action is None or term.devices == 1 or len(path) != 1:
+        return positions
+    local = term.action.shape.size
+    at = locate(inverse(term.modes), locate(path[0], positions)) % local
+    at += local * np.resize(some_devices(term.devices, seed), len(at))
+    moved = locate(term.modes, at)
+    if extent(path[0]) == size:
+        return locate(inverse(path[0]), moved)
+    return at if size == term.devices * local and path[0] == term.modes else positions
 
 
 def _varies(region: Region, size: int) -> bool:
@@ -132,19 +148,30 @@ def _affordable(region: Region, size: int) -> tuple[int, Plan]:
     choices = [_sampled(region, size, aim=False)]
     if choices[0][1].cost > _AIMING_COST:
         choices.append(_sampled(region, size, aim=True))
+    if min(chosen.cost for _, chosen in choices) > MAX_COST:
+        choices += [_sampled(region, size, aim, shared=FEWEST_TRIALS) for aim in (False, True)]
     return min(choices, key=lambda choice: choice[1].cost)
 
 
-def _sampled(region: Region, size: int, aim: bool) -> tuple[int, Plan]:
-    """Few samples where each costs much, and many where a piece could hide between them."""
-    samples = min(size, _SAMPLES)
+def _sampled(region: Region, size: int, aim: bool, shared: int = 1) -> tuple[int, Plan]:
+    """Few samples where each costs much, and many where a piece could hide between them.
+
+    It may be left to so many `shared` trials together to have enough.
+    """
+    samples, fewest = min(size, _SAMPLES), _FEWEST_SAMPLES // shared
     chosen = plan(region, samples, aim)
-    while samples > 2 * _FEWEST_SAMPLES and chosen.cost > _USUAL_COST:
-        fewer = max(_FEWEST_SAMPLES, samples // 4)
+    while samples > 2 * fewest and chosen.cost > _USUAL_COST:
+        fewer = max(fewest, samples // 4)
         if (cheaper := plan(region, fewer, aim)).cost > 0.7 * chosen.cost:
             break
         samples, chosen = fewer, cheaper
-    while samples < size and chosen.coverage < 1 and chosen.cost <= MAX_COST:
-        samples = min(size, int(samples / chosen.coverage) + 1)
+    while samples < size and chosen.coverage * shared < 1 and chosen.cost <= MAX_COST:
+        samples = min(size, int(samples / chosen.coverage / shared) + 1)
         chosen = plan(region, samples, aim)
+    # An iota has no surprises of its own, so it is looked at whole only where that can be had.
+    while samples < size and chosen.counted < 1:
+        more = min(size, int(samples / chosen.counted) + 1)
+        if (fuller := plan(region, more, aim)).cost > MAX_COST:
+            break
+        samples, chosen = more, fuller
     return samples, chosen

@@ -1,15 +1,18 @@
 """Evaluates some elements of a region: small tensors whole, large ones only where they are read."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from math import prod
 from typing import NamedTuple, cast
 
 import numpy as np
 
-from covan_jax.engine.check.inputs import Array, Trial, bits, draw
+from covan_jax.engine.check.inputs import Array, Trial, bits, draw, some_devices
 from covan_jax.engine.check.regions import Operand, Region, Term
-from covan_jax.engine.graph.actions import Action, Kind
+from covan_jax.engine.graph.actions import Action, Kind, shard_of
 from covan_jax.engine.graph.axes import SUMMED
+from covan_jax.engine.graph.sampling import sample_on_devices
+from covan_jax.engine.graph.tilings import Shard
 from covan_jax.modes import Modes, Positions, inverse, locate
 from hlo import Shape, leaves, opcodes, semantics, shaped_like
 
@@ -25,6 +28,7 @@ class Plan(NamedTuple):
     whole: frozenset[int]  # the terms to compute whole
     cost: float  # in elements
     coverage: float  # below 1 if the samples could miss a piece of some term
+    counted: float  # the same for the elements of iotas
     aimed: tuple[int, ...]  # the terms whose pieces have samples of their own, operands first
 
 
@@ -36,30 +40,34 @@ def plan(region: Region, samples: int, aim: bool = False) -> Plan:
     demand, calls, depth = [0.0] * count, [0] * count, [0] * count
     for root, _ in (region.old, region.new):
         demand[root], calls[root] = demand[root] + samples, calls[root] + 1
-    whole, cost, coverage = set(), 0.0, float("inf")
+    whole, cost, coverage, counted = set(), 0.0, float("inf"), float("inf")
     for number in reversed(range(count)):
-        action, operands, _, size, *_ = region.terms[number]
+        action, operands, _, size, _, _, devices = region.terms[number]
         reads = _reads(action)
         costly = calls[number] > _MAX_CALLS or depth[number] > _MAX_LAZY_DEPTH
         if reads is None or demand[number] >= size or (action and costly):
             whole.add(number)
             calls[number], depth[number] = 1, 0
-            cost += _whole_cost(action) if action and action.shape.size <= 4 * size else 0
+            if action and action.shape.size <= 4 * size:
+                cost += _whole_cost(action) * _copies(action, size, devices)
             demand[number] = size
+        elif action and action.opcode == "iota":
+            counted = min(counted, demand[number] / _needed(action, size))
         elif action and number not in aimed:
             coverage = min(coverage, demand[number] / _needed(action, size))
         cost += demand[number]
-        sizes = [shape.size for shape in _operand_shapes(action)]
+        sizes = [shape.size * _copies(action, size, devices) for shape in _operand_shapes(action)]
         for k, (operand, _) in enumerate(operands):
             if number in whole and _computed(action, size):
                 demand[operand] += sizes[k]
                 cost += sizes[k]
             else:
-                demand[operand] += demand[number] * (reads[k] if reads else 1)
-                cost += demand[number] * (reads[k] if reads else 1) / 4
+                read = _read_of(action, k, demand[number])
+                demand[operand] += read
+                cost += read / 4
             calls[operand] += calls[number]
             depth[operand] = max(depth[operand], depth[number] + 1)
-    return Plan(frozenset(whole), cost, coverage, aimed)
+    return Plan(frozenset(whole), cost, coverage, counted, aimed)
 
 
 def _aimed(region: Region) -> tuple[int, ...]:
@@ -73,12 +81,14 @@ def _aimed(region: Region) -> tuple[int, ...]:
 
 
 def _pieces(action: Action | None) -> tuple[int, ...]:
-    return action.bound.pieces if action and action.bound else ()
+    return action.bound.pieces if action and action.bound and action.devices == 1 else ()
 
 
 def _kept_operands(term: Term) -> Sequence[int]:
     """Those of which each element goes to one known place in the result."""
     action = term.action
+    if action and action.opcode == "all-reduce":
+        return (0,)
     if action and action.bound and action.elementwise:
         shapes = enumerate(action.bound.operand_shapes)
         return [k for k, shape in shapes if shape.dims == action.shape.dims]
@@ -86,12 +96,29 @@ def _kept_operands(term: Term) -> Sequence[int]:
 
 
 def _reads(action: Action | None) -> Sequence[int] | None:
-    return action.bound.reads if action and action.bound else ()
+    if action and action.exchange:
+        summing = action.opcode in opcodes.SUMMING_COLLECTIVES
+        return [action.exchange.peers.shape[1] if summing else 1] * len(_operand_shapes(action))
+    return action.bound.reads if action and action.bound and action.devices == 1 else ()
+
+
+def _read_of(action: Action | None, k: int, samples: float) -> float:
+    """How many elements of an operand it takes for so many of the result."""
+    reads = _reads(action)
+    if action and reads and action.opcode == "scatter" and k:
+        # All samples share the indices. Each is held against all, but reads few of the updates.
+        return reads[1] if k == 1 else samples * reads[2] / 8
+    return samples * (reads[k] if reads else 1)
+
+
+def _copies(action: Action | None, size: int, devices: int) -> int:
+    """On how many devices it has to run, to give its whole array."""
+    return max(1, size // action.shape.size) if action and devices > 1 else 1
 
 
 def _computed(action: Action | None, size: int) -> bool:
     """Whether to run it on whole operands. Not where those are far larger than all it reads."""
-    if action is None or action.bound is None:
+    if action is None or action.bound is None or action.devices > 1:
         return False
     reads, shapes = action.bound.reads, action.bound.operand_shapes
     if reads is None:
@@ -163,13 +190,22 @@ class Evaluation:
         if bound is None or not bound.pieces or not bound.operand_shapes[k].size:
             return positions
         random = bits(self.trial.seed + k, np.arange(_HITS_PER_PIECE))
-        own = (random % np.uint64(bound.operand_shapes[k].size)).astype(np.int64)
-        landed = bound.land(
-            k, np.append(positions, own), lambda j, at: self.read(term.operands[j], at)
-        )
-        if bound.instruction.opcode == "pad":
-            return np.append(landed, _faces(bound.instruction.shape.dims, random))
-        return landed
+        size, result = bound.operand_shapes[k].size, bound.instruction.shape
+        own = (random % np.uint64(size)).astype(np.int64)
+        own += size * np.resize(some_devices(term.devices, self.trial.seed), len(own))
+        devices, positions = np.divmod(np.append(positions, own), size)
+        landed = []
+        for device in np.unique(devices).tolist():
+            read = partial(self._read_on, term, device)
+            at = bound.land(k, positions[devices == device], read)
+            if bound.instruction.opcode == "pad":
+                at = np.append(at, _faces(result.dims, random))
+            landed.append(device * result.size + at[(at >= 0) & (at < result.size)])
+        return np.concatenate(landed)
+
+    def _read_on(self, term: Term, device: int, k: int, positions: Positions) -> Array:
+        size = _operand_shapes(term.action)[k].size
+        return self.read(term.operands[k], device * size + positions)
 
     def _elements(self, number: int, positions: Positions, whole: bool) -> Array:
         term = self.terms[number]
@@ -177,7 +213,7 @@ class Evaluation:
             values, rounding = draw(self.trial, number, term.dtype, positions), 1e-13
         else:
             at = locate(inverse(term.modes), positions)
-            values, rounding = self._apply(term, term.action, at, whole), term.rounding
+            values, rounding = self._apply(number, term.action, at, whole), term.rounding
             if term.dtype[0] == "f":  # a narrow float rounds what it is given
                 values = semantics.convert(values, term.dtype)
         if self.nudge and rounding and values.dtype.kind in "fc":
@@ -189,12 +225,16 @@ class Evaluation:
                 values = values * np.where(up, 1 + rounding, 1 - rounding)
         return values
 
-    def _apply(self, term: Term, action: Action, at: Positions, whole: bool) -> Array:
+    def _apply(self, number: int, action: Action, at: Positions, whole: bool) -> Array:
+        term = self.terms[number]
+
         def read(k: int, positions: Positions) -> Array:
             return self.read(term.operands[k], positions)
 
         if action.kind is Kind.ARRANGE:
             return read(0, at)
+        if action.kind is Kind.SHARD:
+            return self._shard(number, shard_of(action), at)
         if action.kind is Kind.INDUCTION:
             start, (_, step) = read(0, at), cast(tuple[str, int], action.name)
             return np.asarray(
@@ -202,20 +242,42 @@ class Evaluation:
                 + read(1, at).astype(start.dtype)
                 * np.array(step % 2**64, np.uint64).astype(start.dtype)
             )
+        values = np.zeros(at.shape, semantics.working_dtype(term.dtype))
         if action.kind is Kind.BRANCH:
-            return read(
-                1 + _branch_taken(read(0, np.zeros(1, np.int64)), len(term.operands) - 1), at
-            )
+            taken = _branches_taken(read(0, at // action.shape.size), len(term.operands) - 1)
+            for branch in np.unique(taken).tolist():
+                values[taken == branch] = read(1 + branch, at[taken == branch])
+            return values
         if action.bound is None or not action.shape.size:
-            return np.zeros(at.shape, semantics.working_dtype(term.dtype))
-        if not (whole and _computed(action, term.size)):
-            return action.bound.sample(at, read)
-        arrays = (
-            read(k, np.arange(prod(shape.dims))).reshape(shape.dims)
-            for k, shape in enumerate(_operand_shapes(action))
-        )
-        value = action.bound.compute([shaped_like(s, arrays) for s in action.bound.operand_shapes])
-        return np.asarray(list(leaves(value))[action.result or 0].reshape(-1)[at])
+            return values
+        if not (whole and _computed(action, term.size)) or (term.devices > 1 and _at_once(action)):
+            sample = partial(sample_on_devices, action) if term.devices > 1 else action.bound.sample
+            return sample(at, read)
+        devices, local = np.divmod(at, action.shape.size)
+        for device in np.unique(devices).tolist():
+            arrays = (
+                read(k, device * shape.size + np.arange(shape.size)).reshape(shape.dims)
+                for k, shape in enumerate(_operand_shapes(action))
+            )
+            given = [shaped_like(shape, arrays) for shape in action.bound.operand_shapes]
+            value = list(leaves(action.bound.compute(given)))[action.result or 0]
+            values[devices == device] = value.reshape(-1)[local[devices == device]]
+        return values
+
+    def _shard(self, number: int, shard: Shard, at: Positions) -> Array:
+        """The padding is the second operand's if there is one, and else anything."""
+        term = self.terms[number]
+        positions, inside = shard.locate(at)
+        if len(term.operands) > 1:
+            values = self.read(term.operands[1], at).copy()
+        else:
+            values = draw(self.trial, number, term.dtype, at)
+        values[inside] = self.read(term.operands[0], positions[inside])
+        return values
+
+
+def _at_once(action: Action) -> bool:
+    return action.elementwise or action.opcode == "dynamic-slice"
 
 
 def _shown(operand: Operand, marks: dict[int, Positions]) -> Positions:
@@ -238,10 +300,10 @@ def _faces(dims: tuple[int, ...], random: Array) -> Positions:
     return np.hstack([np.zeros(0, np.int64), *faces])
 
 
-def _branch_taken(selector: Array, branches: int) -> int:
-    if selector.dtype == bool:
-        return int(not selector[0])
-    return int(selector[0]) if 0 <= selector[0] < branches else branches - 1
+def _branches_taken(selectors: Array, branches: int) -> Array:
+    if selectors.dtype == bool:
+        return (~selectors).astype(int)
+    return np.where((selectors >= 0) & (selectors < branches), selectors, branches - 1)
 
 
 def viewed(region: Region, old: Modes, new: Modes) -> Region:

@@ -9,7 +9,7 @@ import hlo
 from covan_jax.engine.check.inputs import bits
 from covan_jax.engine.check.regions import Operand, Region, Term
 from covan_jax.engine.graph.actions import Action, Kind
-from covan_jax.modes import Modes, Positions, extent, inverse, locate
+from covan_jax.modes import Modes, Positions, extent, inverse, locate, split
 
 _SAMPLES = 4096
 _NEUTRAL = {"add": 0.0, "multiply": 1.0, "maximum": -np.inf, "minimum": np.inf, "or": 0, "and": 1}
@@ -37,14 +37,22 @@ def same_reduction(region: Region) -> bool:
 
 def _chain(terms: Sequence[Term], operand: Operand, combiner: str) -> list[Operand]:
     """From a result down, for as long as no element is lost or counted twice."""
-    chain = []
-    while all(map(_one_to_one, operand[1])):
-        chain.append(operand)
-        term = terms[operand[0]]
-        if not term.action or not _one_to_one(term.modes) or not _regroups(terms, term, combiner):
-            break
+    chain = [operand]
+    while _regroups(terms, term := terms[operand[0]], combiner) and _passes_on_once(term):
         operand = term.operands[0]
+        chain.append(operand)
     return chain
+
+
+def _passes_on_once(term: Term) -> bool:
+    """Devices that hold the same repeat the work, unless a collective adds their tensors up."""
+    assert term.action is not None
+    (read, *further), exchange = term.operands[0][1], term.action.exchange
+    sizes = [prod(size for size, _ in modes) // term.devices for modes in (read, term.modes)]
+    given, made = (split(m, (term.devices, n)) for m, n in zip((read, term.modes), sizes))
+    if not given or not made or not all(map(_one_to_one, (given[1], made[1], *further))):
+        return False
+    return extent(given[0]) == extent(made[0]) * (exchange.peers.shape[1] if exchange else 1)
 
 
 def _one_to_one(modes: Modes) -> bool:
@@ -53,9 +61,11 @@ def _one_to_one(modes: Modes) -> bool:
 
 def _regroups(terms: Sequence[Term], term: Term, combiner: str) -> bool:
     action = term.action
-    assert action is not None
-    if action.kind is Kind.ARRANGE:
-        return True
+    if action is None or action.kind is Kind.ARRANGE:
+        return action is not None
+    if action.exchange:
+        sums = action.opcode == "all-reduce" and action.exchange.uniform
+        return sums and action.combiner == combiner
     if action.bound is None or len(term.operands) != 2:
         return False
     fill = terms[term.operands[1][0]].action
@@ -93,12 +103,13 @@ def _destinations(
 ) -> Positions:
     numbers = [number for number, _ in chain]
     for number, path in reversed(chain[: numbers.index(bottom) + 1]):
-        action = terms[number].action
-        if number != bottom and action and action.bound:
-            groups, dims = _groups(action) or [], action.bound.operand_shapes[0].dims
-            coordinates, at = np.unravel_index(at, dims), np.zeros_like(at)
-            for coordinate, (low, length, count) in zip(coordinates, groups):
-                at = at * count + (coordinate + low) // length
+        action, devices = terms[number].action, terms[number].devices
+        if number != bottom and action:
+            if action.bound and not action.exchange:
+                groups, dims = _groups(action) or [], action.bound.operand_shapes[0].dims
+                at, *coordinates = np.unravel_index(at, (devices, *dims))
+                for coordinate, (low, length, count) in zip(coordinates, groups):
+                    at = at * count + (coordinate + low) // length
             at = locate(terms[number].modes, at)
         for modes in reversed(path):
             at = locate(inverse(modes), at)

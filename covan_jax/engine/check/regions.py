@@ -17,6 +17,7 @@ class Term(NamedTuple):
     size: int
     dtype: str
     rounding: float  # how far XLA may have rounded it, if it is a literal of one side only
+    devices: int = 1  # if more, the device is the leading digit of its own and its operands' places
 
 
 class Region(NamedTuple):

@@ -51,7 +51,7 @@ def same_sort(region: Region) -> bool:
 def _sort_at(region: Region, number: int) -> _Sort | None:
     term = region.terms[number]
     action = term.action
-    if action is None or action.bound is None:
+    if action is None or action.bound is None or term.devices > 1:
         return None
     bound, result, kept = action.bound, action.result or 0, action.shape.dims
     attributes = bound.instruction.attributes

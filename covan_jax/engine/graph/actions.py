@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import hlo
 from covan_jax.engine.graph.axes import FREE, RULES, SUMMED, Attributes, Axis, covers
-from covan_jax.engine.graph.exchanges import Exchange
-from covan_jax.engine.graph.tilings import Tile, Untile
+from covan_jax.engine.graph.devices import Mask
+from covan_jax.engine.graph.exchanges import Exchange, exchange_of
+from covan_jax.engine.graph.tilings import Shard, Tile, Untile
 from covan_jax.engine.graph.views import Dims, Move, View, bitcast, transposition
 from hlo import Instruction, Operation, Shape, opcodes, semantics
 
@@ -16,6 +17,7 @@ from hlo import Instruction, Operation, Shape, opcodes, semantics
 _MEANINGFUL = frozenset(
     "direction exponent_bits mantissa_bits order replica_groups source_target_pairs type".split()
 )
+_FLOAT_BITS = (5, 10), (8, 7), (8, 23), (11, 52)  # of the exponents and the mantissas
 PLACEMENT = frozenset(
     "api_version channel_id frontend_attributes operand_layout_constraints origin "
     "output_to_operand_aliasing schedule sharding statistics".split()
@@ -68,6 +70,7 @@ class Action:
     commutative: bool = False
     devices: int = 1  # if it reads more than its operands on the device that runs it
     exchange: Exchange | None = None  # of a collective
+    summed: Mask = ()  # the digits along which the devices' results are added up
     placed: View | None = None  # of an argument, on its whole
     forms: dict[Hashable, Form | None] = field(default_factory=dict)
     moved: dict[View, View] = field(default_factory=dict)
@@ -77,8 +80,15 @@ class Action:
         self.silent = self.moves is not None
 
     @property
-    def per_device(self) -> bool:
-        return self.opcode in opcodes.PER_DEVICE
+    def opaque(self) -> bool:
+        """Whether it depends on the devices in a way that is not known."""
+        known = self.exchange or (self.opcode == "partition-id" and self.devices > 1)
+        return self.opcode in opcodes.PER_DEVICE and not known
+
+
+def shard_of(action: Action) -> Shard:
+    """What one of the kind `SHARD` takes from its operand."""
+    return cast(tuple[str, Shard], action.name)[1]
 
 
 def misfit(instruction: Instruction) -> hlo.HloError:
@@ -95,6 +105,7 @@ def describe(
     operands: tuple[Shape, ...],
     called: tuple[Function, ...],
     result: int | None,
+    devices: int,
 ) -> Action:
     """The action of an instruction, or of leaf `result` of its tuple."""
     opcode, attributes = instruction.opcode.removesuffix("-start"), instruction.attributes
@@ -108,6 +119,8 @@ def describe(
         return Action(Kind.MOVE, opcode, opcode, shape, moves=moves)
     action = Action(Kind.WORK, opcode, None, shape, result=result)
     action.effect = opcode in opcodes.EFFECTS or "custom_call_has_side_effect" in attributes
+    if opcode in opcodes.PER_DEVICE:
+        action.devices, action.exchange = devices, exchange_of(instruction, devices)
     action.combiner = called[0][1] if called else None
     if all(operand.size for operand in operands):
         action.elementwise = opcode in semantics.ELEMENTWISE or _retypes(opcode, operands, shape)
@@ -121,6 +134,9 @@ def describe(
     else:
         kept = [item for item in attributes.items() if item[0] in _MEANINGFUL]
     kept = [(key, _devices(text) if key == "replica_groups" else text) for key, text in kept]
+    if action.exchange:  # its groups are in its loops
+        kept = []
+        opcode = "all-reduce" if opcode in opcodes.SUMMING_COLLECTIVES else opcode
     if opcode.startswith("bitcast"):
         opcode, kept = "bitcast-convert", [*kept, (operands[0].dtype, shape.dtype)]
         kept += [] if action.elementwise else [(operands[0].layout, shape.layout)]
@@ -161,6 +177,9 @@ def _silent(
     source: Dims = operands[0].dims
     if opcode in ("reshape", "convert"):
         return ()
+    if opcode == "reduce-precision":  # as a conversion there and back
+        bits = int(attributes["exponent_bits"]), int(attributes["mantissa_bits"])
+        return () if number_type(shape.dtype) == "float" and bits in _FLOAT_BITS else None
     if opcode == "transpose":
         return transposition(source, hlo.ints(attributes["dimensions"]))
     if opcode == "broadcast":

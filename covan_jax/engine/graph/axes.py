@@ -193,6 +193,8 @@ Rule = Callable[[Attributes, Sequence[Dims], Dims], list[Axis] | None]
 RULES: dict[str, Rule] = {
     "all-gather": _along("gathered"),
     "all-reduce": _along(FREE),
+    "all-to-all": _along("exchanged"),
+    "collective-broadcast": _along(FREE),
     "collective-permute": _along(FREE),
     "concatenate": _along("joined"),
     "convolution": _convolution,

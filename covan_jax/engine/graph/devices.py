@@ -63,6 +63,12 @@ def either(spreads: tuple[Modes, ...], devices: int) -> Mask:
     return varying(np.stack([table(spread, devices) for spread in spreads], axis=1))
 
 
+def common(first: Mask, second: Mask, devices: int) -> Mask:
+    """The digits that both keep."""
+    masks = tuple(complement(mask or ((devices, 0),)) for mask in (first, second))
+    return complement(either(masks, devices))
+
+
 def runs(maps: Iterable[Modes], devices: int) -> list[int]:
     """The sizes of the digits that the maps have between them, most significant first."""
     ends = {prod(size for size, _ in modes[k:]) for modes in maps for k in range(len(modes))}

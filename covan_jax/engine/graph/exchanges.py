@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 import hlo
 from covan_jax.engine.graph.devices import Mask, table, varying
 from covan_jax.modes import Positions, extent, plain
-from hlo import Instruction, Shape, opcodes, semantics
+from hlo import Instruction, Module, Shape, opcodes, semantics
+from hlo.semantics.reductions import UFUNCS
 
 Array = NDArray[Any]
 Read = Callable[[int, Positions], Array]
@@ -37,7 +38,7 @@ class Exchange:
         return self.peers.shape[1] == extent(self.involved) and self.peers.min() > NOBODY
 
 
-def exchange_of(instruction: Instruction, operands: int, devices: int) -> Exchange | None:
+def exchange_of(instruction: Instruction, devices: int) -> Exchange | None:
     """None if it is no collective, or one that moves its data in a way of its own."""
     opcode = opcodes.without_phase(instruction.opcode)
     if devices == 1 or opcode not in opcodes.COLLECTIVES - {"ragged-all-to-all"}:
@@ -85,6 +86,28 @@ def _exchange(peers: Positions, ranks: Positions) -> Exchange:
     return Exchange(peers, ranks, involved, pattern.tobytes())
 
 
+@cache
+def to_summands(shape: Shape, summed: Mask, devices: int) -> Module:
+    """One way to have a tensor as summands: each group's first keeps it, and the rest zeros."""
+    pairs = ",".join(f"{{{n},{n}}}" for n in np.flatnonzero(table(summed, devices) == 0))
+    return _module(shape, f"collective-permute(x), channel_id=1, source_target_pairs={{{pairs}}}")
+
+
+@cache
+def from_summands(shape: Shape, summed: Mask, devices: int) -> Module:
+    firsts = np.arange(devices) - table(summed, devices)
+    groups = (",".join(map(str, np.flatnonzero(firsts == first))) for first in np.unique(firsts))
+    options = "channel_id=1, use_global_device_ids=true, to_apply=sum"
+    return _module(shape, f"all-reduce(x), replica_groups={{{{{'},{'.join(groups)}}}}}, {options}")
+
+
+def _module(shape: Shape, collective: str) -> Module:
+    scalar = f"{shape.dtype}[]"
+    terms = f"a = {scalar} parameter(0) b = {scalar} parameter(1) ROOT c = {scalar} add(a, b)"
+    entry = f"x = {shape} parameter(0) ROOT y = {shape} {collective}"
+    return hlo.parse(f"HloModule summands sum {{ {terms} }} ENTRY main {{ {entry} }}")
+
+
 def sample_collective(
     exchange: Exchange,
     bound: semantics.Bound,
@@ -109,11 +132,11 @@ def sample_collective(
             coordinates[dimension] = rank * piece + along
         local = np.ravel_multi_index(coordinates, operand.dims)
     if opcode in opcodes.SUMMING_COLLECTIVES:
-        if combiner is None:
-            raise semantics.Unsupported(f"{opcode} combines by a function of its own")
         positions = exchange.peers[device] * operand.size + local[:, None]
         terms = read(0, positions.reshape(-1)).reshape(positions.shape)
-        return np.asarray(semantics.UFUNCS[combiner].reduce(terms, 1, terms.dtype))
+        if combiner is None:
+            return np.asarray(reduce(lambda *pair: bound.called[0].map(pair), terms.T))
+        return np.asarray(UFUNCS[combiner].reduce(terms, 1, terms.dtype))
     values = np.zeros(at.shape, semantics.working_dtype(shape.dtype))
     if len(bound.operand_shapes) > 1:  # operand k goes to peer k, and result k comes from there
         for k in np.unique(rank).tolist():

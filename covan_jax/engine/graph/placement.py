@@ -1,7 +1,25 @@
 """Where a program meets its devices: its arguments, and the ends of each `shard_map`."""
 
-from covan_jax.engine.graph.tilings import Tile, Tiling, Untile
-from hlo import Instruction, Module, Shape
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import hlo
+from covan_jax.engine.graph.devices import Mask, varying
+from covan_jax.engine.graph.tilings import Tiling
+from covan_jax.engine.graph.views import Dims
+from covan_jax.modes import Modes
+from hlo import Computation, Instruction, Module, Shape, opcodes
+from hlo.semantics import manual
+
+
+class Crossing(NamedTuple):
+    """How a tensor enters or leaves a `shard_map`."""
+
+    entering: bool
+    tiling: Tiling
+    summed: Mask  # inside, the devices along these digits hold summands of one block
 
 
 class Placement:
@@ -10,13 +28,101 @@ class Placement:
     def __init__(self) -> None:
         self.devices = 1
         self.partitioned = False
+        self.meshes: set[Modes | Mask] = set()  # their digits are where mesh axes begin and end
+        self._module: Module
+        self._borders: dict[Instruction, Computation] = {}
+        self._interface: list[Dims] = []  # of the latest stage's arguments and results
+        self._arguments: dict[int, Instruction] = {}  # the latest of each that had a sharding
 
     def advance(self, module: Module) -> bool:
         """Whether this is the stage at which the partitioner has run."""
-        return False
+        self._module, devices = module, _devices(module)
+        entry = module.entry
+        ends = *entry.parameters, entry.root
+        before = self._interface
+        self._interface = [leaf.dims for line in ends for leaf in line.shape.leaves()]
+        if devices != self.devices or len(before) != len(self._interface):  # another program
+            self.devices, self.partitioned, before = devices, False, []
+            self._arguments, self._borders = {}, {}
+        for number, parameter in enumerate(entry.parameters):
+            if "sharding" in parameter.attributes:
+                self._arguments[number] = parameter
+        if self.partitioned or devices == 1:
+            return False
+        had_borders = bool(self._borders)
+        lines = [(line, home) for home in module.computations for line in home.instructions]
+        self._borders = {line: home for line, home in lines if manual.is_border(line)}
+        if before and before != self._interface:
+            self.partitioned = True
+        elif not self._borders:
+            asks = (opcodes.without_phase(line.opcode) in opcodes.PER_DEVICE for line, _ in lines)
+            self.partitioned = had_borders or any(asks)
+        return self.partitioned and bool(before)
 
     def tiling(self, number: int, leaf: int, shape: Shape) -> Tiling | None:
-        return None
+        """Of an argument, which is how the caller has to pass it."""
+        if not self.partitioned or number not in self._arguments or not shape.size:
+            return None
+        tiling = self.declared(self._arguments[number], leaf, shape.dims)
+        self.meshes.update(tiling.tiles if tiling else ())
+        return tiling
 
-    def crossings(self, line: Instruction, given: list[Instruction]) -> list[Tile | Untile]:
-        return []
+    def summed(self, number: int, leaf: int) -> Mask:
+        """The digits along which an argument is unreduced: each device is given a summand."""
+        known = self.partitioned and number in self._arguments
+        return self.unreduced(self._arguments[number], leaf) if known else ()
+
+    def declared(self, line: Instruction, leaf: int, block: Dims) -> Tiling | None:
+        try:
+            return Tiling.of(block, _sharding(line, leaf).positions(len(block), self.devices))
+        except (hlo.HloError, LookupError):
+            return None
+
+    def unreduced(self, line: Instruction, leaf: int) -> Mask:
+        try:
+            summands = _sharding(line, leaf).unreduced(self.devices)
+        except (hlo.HloError, LookupError):
+            return ()
+        return varying(summands) if summands.any() else ()
+
+    def crossings(self, line: Instruction, operands: Sequence[Shape]) -> list[Crossing]:
+        """The move of each tensor, if the line is the border of a `shard_map` that has them."""
+        if line not in self._borders:
+            return []
+        entering = line.attributes["custom_call_target"] in manual._ENTRANCES
+        wholes, pieces = operands, line.shape.leaves()
+        if not entering:
+            wholes, pieces = pieces, wholes
+        computation, attributes = self._borders[line].instructions, self._module.attributes
+        try:
+            outside = manual._in_shardy(line, computation, attributes, entering)
+            outside = outside or manual._in_hlo(line, computation, entering, self.devices)
+            cuts = [
+                manual._Cut(*each, self.devices)
+                for each in zip(wholes, pieces, outside, strict=True)
+            ]
+        except (ValueError, hlo.HloError, hlo.semantics.Unsupported):
+            return []
+        crossings = []
+        for cut in cuts:
+            positions = np.array([place for place, _ in cut.places], int).reshape(self.devices, -1)
+            summands = np.array([summand for _, summand in cut.places])
+            if (tiling := Tiling.of(cut.dims, positions)) is None:
+                return []
+            self.meshes.update(tiling.tiles)
+            crossings.append(
+                Crossing(entering, tiling, varying(summands) if summands.any() else ())
+            )
+        return crossings
+
+
+def _sharding(line: Instruction, leaf: int) -> hlo.Sharding:
+    sharding = hlo.sharding(line.attributes["sharding"])
+    return sharding.elements[leaf] if sharding.elements else sharding
+
+
+def _devices(module: Module) -> int:
+    """Replicas, as of `pmap`, are left as they are: each is the whole program."""
+    if int(module.attributes.get("replica_count", 1)) > 1:
+        return 1
+    return int(module.attributes.get("num_partitions", 1))

@@ -13,6 +13,9 @@ from hlo import semantics
 def sample_on_devices(action: Action, at: Positions, read: Read) -> Array:
     bound, shape = action.bound, action.shape
     assert bound is not None
+    if at.ndim != 1 or not at.size:
+        flat = sample_on_devices(action, at.reshape(-1), read) if at.size else at
+        return flat.reshape(at.shape).astype(semantics.working_dtype(shape.dtype))
     device, local = np.divmod(at, shape.size)
     if action.opcode == "partition-id":
         return device.astype(np.uint32)
@@ -44,6 +47,6 @@ def _dynamic_slice(
     positions = device
     for d, coordinate in enumerate(np.unravel_index(local, piece.dims) if piece.dims else ()):
         last = whole.dims[d] - piece.dims[d]
-        start = np.clip(read(1 + d, numbers).astype(float), 0, last) if last else 0 * numbers
+        start = np.clip(read(1 + d, numbers).astype(float), 0, last)
         positions = positions * whole.dims[d] + start.astype(np.int64)[back] + coordinate
     return read(0, positions)

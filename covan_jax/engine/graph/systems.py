@@ -20,7 +20,7 @@ def state_of(cls: Class) -> State:
     action = cls.action
     if action.kind is Kind.CARRY:
         assert cls.loop is not None
-        shape = number_type(action.shape.dtype), action.shape.dims
+        shape = number_type(action.shape.dtype), action.shape.dims, cls.view.modes
         views = tuple(view.modes for view in cls.views)
         return State((shape, views, cls.loop.depth), list(enumerate(cls.operands)))
     if not cls.signature:

@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from covan_jax.engine.graph.devices import table
 from covan_jax.engine.graph.views import Dims, View, on_devices
@@ -34,6 +35,27 @@ class Tiling(NamedTuple):
         return tuple(count * size for count, size in zip(self.counts, self.block))
 
 
+class Shard(NamedTuple):
+    """A tiling of a tensor with these dimensions."""
+
+    whole: Dims
+    tiling: Tiling
+
+    def locate(self, at: Positions) -> tuple[Positions, NDArray[np.bool_]]:
+        """From positions in the blocks to those in the whole, and which of them are no padding.
+
+        In both the device is the leading digit.
+        """
+        devices, block, tiles = self.tiling
+        device, local = np.divmod(at, prod(block))
+        positions, inside = device, np.ones(at.shape, bool)
+        for d, coordinate in enumerate(np.unravel_index(local, block) if block else ()):
+            coordinate = coordinate + block[d] * table(tiles[d], devices)[device]
+            inside &= coordinate < self.whole[d]
+            positions = positions * self.whole[d] + coordinate
+        return positions, inside
+
+
 @dataclass(frozen=True, slots=True)
 class Tile:
     """The move from a whole tensor to each device's block."""
@@ -46,6 +68,8 @@ class Tile:
 
     def apply(self, whole: View) -> View | None:
         devices, block, tiles = self.tiling
+        if block == self.source:
+            return whole.reshaped(block)
         sizes = [size for pair in zip(self.tiling.counts, block) for size in pair]
         parts = split(whole.local, sizes)
         if parts is None:
@@ -72,6 +96,8 @@ class Untile:
 
     def apply(self, shard: View) -> View | None:
         devices, block, tiles = self.tiling
+        if block == self.tiling.padded:
+            return shard.reshaped(block)
         parts = split(shard.local, block)
         if parts is None:
             return None
@@ -89,3 +115,8 @@ class Untile:
         if spread is None or prod(size for size, _ in local) != prod(whole):
             return None
         return on_devices(whole, joined([*spread, *local]), devices)
+
+
+def tile(whole: View, tiling: Tiling) -> View | None:
+    """None if the blocks have padding, or strides cannot say where they are."""
+    return Tile(tiling).apply(whole) if tiling.padded == whole.dims else None

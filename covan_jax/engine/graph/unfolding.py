@@ -262,13 +262,14 @@ class Unfolding:
         self, line: Instruction, operands: tuple[Value, ...], context: Context
     ) -> Value:
         flat = list(leaves(operands))
-        if crossings := self.actions.crossings(line, [node.instruction for node in flat]):
-            parts = zip(crossings, flat, line.shape.leaves())
-            made = [
-                self._node(action, (node,), leaf, line, context) for action, node, leaf in parts
-            ]
-            return shaped_like(line.shape, iter(made))
         shapes = [node.shape for node in flat]
+        if crossings := self.actions.crossings(line, shapes):
+            made = []
+            for node, steps in zip(flat, crossings):
+                for step in steps:
+                    node = self._node(step, (node,), step.shape, line, context)
+                made.append(node)
+            return shaped_like(line.shape, iter(made))
         body = semantics.library_body(line, shapes) if len(shapes) == len(operands) else None
         if body is None:
             return self._work(line, operands, context)

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Node, is_fill
 from covan_jax.engine.lineage.lineage import Cause, Lineage, union
-from covan_jax.engine.match.guesses import op_name
-from covan_jax.engine.match.pairing import Pairing, Rewrite
+from covan_jax.engine.match.pairing import Delivery, Pairing
 from hlo import array_type
 from hlo.opcodes import COLLECTIVES, SUMMING_COLLECTIVES
 
@@ -21,7 +20,12 @@ def new_causes(
         for node in (*rewrite.helpers, rewrite.result)
         if node is not None and node.action.opcode in COLLECTIVES
     ]
-    if not made:
+    causes: dict[Node, list[Cause | None]] = {}
+    for delivery in pairing.deliveries:
+        for node in delivery.nodes:
+            if node.action.opcode in COLLECTIVES:
+                causes.setdefault(node, []).append(_of_delivery(delivery, node, lineages))
+    if not made and not causes:
         return {}
     partners = pairing.partners
     kept = {
@@ -34,7 +38,6 @@ def new_causes(
     ]
     in_rewrites = {old for _, rewrite in made for old in rewrite.old}
     elsewhere = [node for node in vanished if node not in in_rewrites]
-    causes: dict[Node, list[Cause | None]] = {}
     for node, rewrite in made:
         if not rewrite.partitioned:
             replaced = [old for old in rewrite.old if old in vanished or old is rewrite.old[0]]
@@ -42,10 +45,9 @@ def new_causes(
             if all(old.shape.size < node.shape.size for old in partners.get(node, ())):
                 replaced += elsewhere
             causes.setdefault(node, []).extend(lineages[old].cause for old in replaced)
-        elif node not in partners:
-            named, cause = _partitioning_cause(pairing, lineages, rewrite, node)
-            if named or node not in causes:
-                causes[node] = [cause]
+        elif rewrite.old[0].action.opcode not in COLLECTIVES:
+            root = rewrite.old[0]
+            causes.setdefault(node, []).append(_cause(root, root.operands, lineages))
     return {node: cause for node, parts in causes.items() if (cause := joined_cause(parts))}
 
 
@@ -57,46 +59,18 @@ def joined_cause(parts: Iterable[Cause | None]) -> Cause | None:
     return Cause(union(cause.origins for cause in causes), shardings, causes[0].stage)
 
 
-def _partitioning_cause(
-    pairing: Pairing, lineages: Mapping[Node, Lineage], rewrite: Rewrite, node: Node
-) -> tuple[bool, Cause | None]:
-    """A sum completes the operation before it; any other serves the operation after it.
-
-    The partitioner copies that operation's name onto the collective. Where there is one it settles
-    the choice, and this says so: the whole step is inferred.
-    """
-    producer = [old.base for old in _paired_below(pairing, node)]
-    between = [
-        step for top in rewrite.inputs if top.base in producer for step in _silent_steps(top)
-    ]
-    ranked = [*rewrite.old, *between, *producer]
+def _of_delivery(delivery: Delivery, node: Node, lineages: Mapping[Node, Lineage]) -> Cause | None:
+    """A sum completes the operation before it. Any other serves the operation after it."""
+    tensor = delivery.tensor
     if node.action.opcode in SUMMING_COLLECTIVES:
-        ranked = [*producer, *between, *rewrite.old]
-    ranked = [old for old in ranked if lineages[old].origins]
-    if not ranked:
-        return False, None
-    name = op_name(node.instruction)
-    named = [old for old in ranked if name and op_name(old.instruction) == name]
-    cause = (named or ranked)[0]
-    operands = cause.operands if cause in producer else producer
+        return _cause(tensor.base, tensor.base.operands, lineages)
+    return _cause(delivery.reader or tensor, [tensor], lineages)
+
+
+def _cause(old: Node, operands: Iterable[Node], lineages: Mapping[Node, Lineage]) -> Cause | None:
     shardings = [f"from {_sharding(operand)}" for operand in operands if not is_fill(operand)]
-    shardings.append(f"{cause.instruction.opcode} to {_sharding(cause)}")
-    return bool(named), Cause(lineages[cause].own or lineages[cause].origins, tuple(shardings))
-
-
-def _silent_steps(node: Node) -> Iterable[Node]:
-    while node.action.silent:
-        yield node
-        (node,) = node.operands
-
-
-def _paired_below(pairing: Pairing, node: Node) -> list[Node]:
-    """The old node that the data of a new one comes from, if there is one."""
-    while node.operands:
-        node = node.operands[0]
-        if node in pairing.partners:
-            return pairing.partners[node][:1]
-    return []
+    shardings.append(f"{old.instruction.opcode} to {_sharding(old)}")
+    return Cause(lineages[old].own or lineages[old].origins, tuple(shardings))
 
 
 def _sharding(node: Node) -> str:

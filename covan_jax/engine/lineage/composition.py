@@ -24,9 +24,9 @@ from covan_jax.engine.lineage.lineage import (
     union,
 )
 from covan_jax.engine.lineage.narrowing import narrow
-from covan_jax.engine.match.pairing import Pairing, Rewrite
+from covan_jax.engine.match.pairing import Delivery, Pairing, Rewrite
 from covan_jax.record.tables import EventKind, Fate
-from hlo import Instruction
+from hlo import Instruction, opcodes
 
 
 class Composition:
@@ -53,6 +53,8 @@ class Composition:
         created = self._inherit()
         for rewrite in self.pairing.rewrites:
             self._rewrite(rewrite)
+        for delivery in self.pairing.deliveries:
+            self._deliver(delivery)
         self._absorb()
         self._note_created(created)
         self._note_removed()
@@ -177,7 +179,7 @@ class Composition:
         helps = [part.helps for part in taken.values()]
         if node is rewrite.result:
             lineage = replace(lineage, origins=union([lineage.origins, *origins]))
-        elif rewrite.partitioned:  # it only brings a shard to where it is needed
+        elif rewrite.partitioned and _only_moves(node, root):
             helps = origins
         else:
             helps += [part.own for old, part in taken.items() if not old.action.silent]
@@ -190,6 +192,15 @@ class Composition:
             history=union([lineage.history, *(part.history for part in taken.values())]) + event,
             support=min(lineage.support, support, *(part.support for part in taken.values())),
         )
+
+    def _deliver(self, delivery: Delivery) -> None:
+        """Data keeps the origins of its tensor. Offsets and masks serve whatever reads it."""
+        support = support_of(delivery.outcome, self.log.stage)
+        served = self.inherited[delivery.reader or delivery.tensor].origins
+        for node in delivery.nodes:
+            lineage = self._lineage(node)
+            helps = union([lineage.helps, served]) if node.cls.literal else lineage.helps
+            self._update(node, helps=helps, support=min(lineage.support, support))
 
     def _absorb(self) -> None:
         """Vanished data movement belongs to what reads through it, a round trip to its tensor."""
@@ -266,6 +277,13 @@ class Composition:
             for node in nodes:
                 lineage = self._lineage(node)
                 self.lineages[node] = replace(lineage, history=lineage.history + event, fused=stage)
+
+
+def _only_moves(node: Node, root: Node) -> bool:
+    """Whether the partitioner made it to bring an operand of the root to where it is needed."""
+    opcode = node.action.opcode
+    moves = opcode in opcodes.MOVEMENT and root.action.opcode not in opcodes.MOVEMENT
+    return moves or opcode in opcodes.COLLECTIVES
 
 
 def _nodes_in(context: Context) -> Iterator[Node]:

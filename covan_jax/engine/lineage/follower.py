@@ -59,9 +59,8 @@ class Follower:
                 self.lineages[node] = Lineage(own, own, support=support)
         for row, result, node in listing.tensors():
             view = node.view
-            self.holdings.add(
-                node.cls, Held(row.number, result, view.size, view.modes, row.guarded)
-            )
+            held = Held(row.number, result, view.dims, view.devices, view.modes, row.guarded)
+            self.holdings.add(node.cls, held)
 
     def advance(self, module: Module, stage: int, skips_passes: bool = False) -> None:
         relation = step(self.graph, module, self.checker, reuse=not skips_passes)

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from covan_jax.engine.check.regions import Region, Term
+from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.nodes import Class, by_number
 from covan_jax.engine.match.definitions import Definition, Definitions
 from covan_jax.modes import Modes
@@ -67,7 +68,8 @@ class _Cutter:
         reached, pending = {root}, deque([root])
         while pending:
             cls = pending.popleft()
-            if not self.relation.is_related(cls) or 0 < cls.literal <= _SHORT_LITERAL:
+            defined = cls.action.kind is Kind.SHARD or 0 < cls.literal <= _SHORT_LITERAL
+            if defined or not self.relation.is_related(cls):
                 self._expand(cls)
             if cls in self.expanded:
                 for operand, _ in self.expanded[cls][1]:
@@ -108,7 +110,7 @@ class _Cutter:
         reads = []
         for operand, view in zip(definition.operands, definition.views):
             representative, path = self.relation.representative(operand)
-            reads.append((representative, (view.modes, *path)))
+            reads.append((representative, (view.over(definition.devices), *path)))
         self.expanded[cls] = definition, reads
         return True
 
@@ -143,7 +145,8 @@ class _Cutter:
             converted = self.relation.change.conversions.get(cls, 0.0)
             rounding = max(steps * semantics.epsilon(dtype), 0.5 * converted)
         operands = tuple([(numbers[operand], path) for operand, path in reads])
-        return Term(definition.action, operands, definition.view.modes, cls.size, dtype, rounding)
+        modes, devices = definition.view.over(definition.devices), definition.devices
+        return Term(definition.action, operands, modes, cls.size, dtype, rounding, devices)
 
 
 def _other_literals(olds: set[Class], news: set[Class], has_inputs: bool) -> bool:

@@ -21,6 +21,10 @@ class Definition(NamedTuple):
     views: tuple[View, ...]
     view: View
 
+    @property
+    def devices(self) -> int:
+        return max([self.action.devices, self.view.devices, *(v.devices for v in self.views)])
+
 
 class Definitions:
     """`is_invariant` checks whether a carry's update gives the carry back."""
@@ -42,9 +46,9 @@ class Definitions:
             return "the dump leaves out the elements of a large constant"
         if action.effect:
             return f"{name_of(cls)} has a side effect"
-        if action.per_device:
+        if action.opaque:
             return f"{action.opcode} depends on other devices"
-        if action.bound and action.bound.obstacle:
+        if action.bound and action.devices == 1 and action.bound.obstacle:
             return action.bound.obstacle
         if action.opcode == "custom-call" and self.relation.is_related(cls):
             return f"{name_of(cls)} is a library's"

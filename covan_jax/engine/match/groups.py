@@ -1,13 +1,17 @@
 """The nodes of two stages, in groups of those whose classes are related."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.nodes import Class, Node
-from covan_jax.engine.match.relation import Relation
+from covan_jax.engine.match.relation import Relation, whole_of
 
 _THROUGH_SURVIVORS = 4
+
+Edge = tuple[Node, Node]
+"""An operand, and its user."""
 
 
 class Groups:
@@ -18,14 +22,17 @@ class Groups:
         self.collapsed: set[Class] = set()  # the groups with several old classes
         self._names: dict[Class, Class] = {}
         names = self._names
-        for new, (old, _) in relation.sources.items():
+        for new, (source, _) in relation.sources.items():
+            old = whole_of(source)
             image = relation.image(old)
             names[new] = names[old] = image[0] if image else new
         for old, (new, _) in relation.images.items():
             source = relation.source(new)
             names[old] = names.setdefault(new, new)
-            if source and source[0] is not old:
+            if source and whole_of(source[0]) is not old:
                 self.collapsed.add(names[old])
+        for new, part in relation.parts.items() if relation.partitioned else ():
+            names[new] = names.setdefault(part.old, part.old)
         for new, old in relation.guesses.items():
             names[new] = names[old] = new
 
@@ -48,6 +55,18 @@ class Groups:
     @cached_property
     def _first_of_all(self) -> dict[Class, Node]:
         return {self.of(node): node for node in self.change.old_nodes()[::-1] if node.base is node}
+
+    def over(self, tops: Sequence[Node], user: Node | None) -> tuple[set[Node], list[Edge]]:
+        """The new nodes from these down to the shared groups, and the edges into those."""
+        edges = [(top, user) for top in tops if user and self.is_shared(top)]
+        nodes, pending = set(), list(tops)
+        while pending:
+            node = pending.pop()
+            if node not in nodes and not self.is_shared(node):
+                nodes.add(node)
+                pending += node.operands
+                edges += [(operand, node) for operand in node.operands if self.is_shared(operand)]
+        return nodes, edges
 
     def under(self, root: Node, wanted: set[Class]) -> tuple[list[Node], dict[Class, list[Node]]]:
         """The vanished nodes between an old one and the wanted groups, and those groups' nodes."""

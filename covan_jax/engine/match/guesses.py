@@ -1,11 +1,10 @@
-"""Pairs classes that cannot be shown equal, such as a shard and its whole, by how they look.
+"""Pairs classes that cannot be shown equal by how they look.
 
 Every such pair is shown as inferred, and claims no value.
 """
 
 from covan_jax.engine.check.regions import Outcome
 from covan_jax.engine.graph.actions import Kind
-from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Class, Loop, by_number
 from covan_jax.engine.match.loops import LoopPairing
 from covan_jax.engine.match.relation import Relation
@@ -14,16 +13,6 @@ from hlo import Instruction
 _STEPS = 4  # how many old classes may have vanished between a class and its operand
 _SEARCHED = 200
 _MOST_SOURCES = 8
-
-
-def partitions(change: Change) -> bool:
-    """Whether the step gives each device its own part of the program."""
-    old, new = change.old.parameters, change.new.parameters
-    if old != new and [node.shape.dims for node in old] != [node.shape.dims for node in new]:
-        return True
-    if not any(cls.action.per_device for cls in change.fresh):
-        return False
-    return not any(node.action.per_device for node in change.old_nodes())
 
 
 def guess_the_rest(relation: Relation, unverified: dict[Class, Outcome]) -> None:

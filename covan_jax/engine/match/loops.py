@@ -17,7 +17,7 @@ from covan_jax.engine.graph.loops import induction_step
 from covan_jax.engine.graph.nodes import Class, Loop
 from covan_jax.engine.graph.systems import State, state_of, system_from
 from covan_jax.engine.match.proposals import NEARBY
-from covan_jax.engine.match.relation import Relation
+from covan_jax.engine.match.relation import Relation, whole_of
 
 _MOST_CANDIDATES = 8
 _STEPS = 8  # after which two carries that have not parted count as alike
@@ -103,7 +103,7 @@ class LoopPairing:
 
     def _counterpart(self, cls: Class) -> Class | None:
         if self.relation.is_related(cls):
-            return self.relation.representative(cls)[0]
+            return whole_of(self.relation.representative(cls)[0])
         return self.relation.guesses.get(cls, None if cls in self.relation.fresh else cls)
 
     def _match(self, loop: Loop, new_loop: Loop, news: list[Class]) -> _Match | None:
@@ -126,6 +126,8 @@ class LoopPairing:
         def worth(old: Class, new: Class) -> int:
             if new in pairs or old in taken:
                 return _BISIMILAR if pairs.get(new) is old else 0
+            if any(map(int.__lt__, old.view.dims, new.view.dims)):
+                return 0
             if self._type(old) != self._type(new) or _count_differently(old, new):
                 return 0
             same_start = self._counterpart(old.operands[0]) is self._counterpart(new.operands[0])

@@ -8,26 +8,28 @@ from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.classes import Quotient
 from covan_jax.engine.graph.nodes import Class, Context, Loop, Node
-from covan_jax.engine.graph.views import view
+from covan_jax.engine.graph.tilings import Tiling
+from covan_jax.engine.graph.views import View, plain_view, view
 from covan_jax.engine.match.definitions import name_of
-from covan_jax.engine.match.guesses import guess_the_rest, partitions
+from covan_jax.engine.match.guesses import guess_the_rest
 from covan_jax.engine.match.loops import LoopPairing, Pairs, other_length
 from covan_jax.engine.match.partings import describe_parting, path_to_parting
-from covan_jax.engine.match.proofs import Prover, Tensor, operands_of, same_action
+from covan_jax.engine.match.parts import Parts
+from covan_jax.engine.match.proofs import Prover, Tensor, in_step, operands_of, same_action
 from covan_jax.engine.match.proposals import NEARBY, Proposal, Proposals, type_of
 from covan_jax.engine.match.relation import Relation
-from covan_jax.modes import Modes, compose, plain
+from covan_jax.engine.match.signatures import old_class
+from covan_jax.modes import Modes
 
 _LOST = 12  # a chain of unrelated classes this long will not be closed by a nearby pair
 _SURE = 3  # for how many steps two classes must be used alike to be linked without a check
 _CLIMB = 3  # how many users above a parting are tried as the top of its rewrite
 
-PARTITIONED = unknown("a shard is not compared with its whole")
 ELIDED = unknown("the dump leaves out the elements of a large constant")
 
 
 def relate(change: Change, quotient: Quotient, checker: Checker, refuted: bool = False) -> Relation:
-    relation = Relation(change, partitions(change), refuted)
+    relation = Relation(change, refuted)
     _Matcher(relation, quotient, checker).run()
     return relation
 
@@ -37,8 +39,10 @@ class _Matcher:
         self.relation, self.change, self.quotient = relation, relation.change, quotient
         self.anchors = self._anchors()
         self.prover = Prover(relation, quotient.actions, checker)
-        self.proposals = Proposals(relation, [(old, new) for old, new, _ in self.anchors])
-        self.loop_pairing = LoopPairing(relation)
+        anchored = [(old, new) for old, new, _ in self.anchors]
+        self.proposals = Proposals(relation, anchored, self.prover.may_be)
+        self.parts = Parts(relation, quotient)
+        self.loop_pairing = LoopPairing(relation, sized=not relation.partitioned)
         self.chain: dict[Class, int] = {}  # the longest path of unrelated classes up to each
         self.carries: dict[Loop, Pairs] = {}  # the hypotheses, by new loop
         # Loops that XLA made, or changed out of recognition. Only their results can be checked.
@@ -49,17 +53,16 @@ class _Matcher:
     def run(self) -> None:
         relation = self.relation
         self._pair_elided()
+        if relation.partitioned:
+            for pair in zip(self.change.old.parameters, self.change.new.parameters):
+                self.parts.take_argument(*pair)
         for new in relation.fresh:
             if not relation.source(new) and not self._look_up(new):
                 self._bridge(new)
-        if relation.partitioned:
-            unrelated = (new for new in relation.fresh if not relation.source(new))
-            self.unverified = dict.fromkeys(unrelated, PARTITIONED)
-        else:
-            self._try_anchors()
-            self._close_loops()
-            self._close_anchors()
-            self._shrink_rewrites()
+        self._try_anchors()
+        self._close_loops()
+        self._close_anchors()
+        self._shrink_rewrites()
         guess_the_rest(relation, self.unverified)
 
     def _anchors(self) -> list[tuple[Node, Node, Node | None]]:
@@ -84,26 +87,14 @@ class _Matcher:
     def _look_up(self, new: Class) -> bool:
         """Link a class to the old one with its signature, if its operands are related."""
         found = self._with_signature(new)
-        return found is not None and self.relation.link(*found, new, new.view.modes)
+        places = found and in_step(found[1], new.view)
+        if found and places and self.relation.link(found[0], places[0], new, places[1]):
+            return True
+        return self.parts.settle(new)
 
-    def _with_signature(self, new: Class) -> tuple[Class, Modes] | None:
-        if not new.signature:
-            return None
-        operands, views = [], []
-        for operand, shown in zip(new.operands, new.views):
-            source = self.relation.source(operand)
-            if source is None:
-                return None
-            modes = shown.modes if source[1] is None else compose(shown.modes, source[1])
-            if modes is None:
-                return None
-            operands.append(source[0])
-            views.append(view(shown.dims, modes))
-        observed = self.quotient.observe(new.action, tuple(operands), tuple(views))
-        old = observed and self.quotient.find(self.quotient.repeated(observed[0], new.repeat))
-        if not observed or not old or not (old.members or old.action.kind is Kind.ARRANGE):
-            return None
-        return old, observed[1].modes
+    def _with_signature(self, new: Class) -> tuple[Class, View] | None:
+        sources = list(map(self.relation.source, new.operands))
+        return old_class(self.quotient, new, new.action, sources)
 
     def _shrink_rewrites(self) -> None:
         """Links that were found late may leave a part of a checked rewrite as it was."""
@@ -126,12 +117,12 @@ class _Matcher:
                 map(self.prover.known, operands_of(old), operands_of(new))
             ):
                 del self.relation.sources[new], self.relation.outcomes[new]
-                self.relation.link(old, old.view.modes, new, new.view.modes)
+                self.prover.assume(Tensor(old, old.view), Tensor(new, new.view))
                 return
 
     def _bridge(self, new: Class) -> None:
         # A literal is settled from above, by the first user that tells where it belongs.
-        if self.relation.partitioned or new.literal:
+        if new.literal:
             return
         if new.node.context.loop in self.unpaired:
             self.abandoned.add(new)
@@ -197,7 +188,7 @@ class _Matcher:
         if not doubtful:
             return False
         proposal, modes, new, outcome = min(doubtful, key=lambda choice: choice[0].mismatch)
-        return self._assume(proposal.old, modes, new, plain(new.size), outcome)
+        return self._assume(*self._flat(proposal.old, modes, new), outcome)
 
     def _propose(self, new: Class, sure: int) -> Proposal | None:
         if new.action.kind is Kind.CARRY:
@@ -208,14 +199,19 @@ class _Matcher:
         alike = self.proposals.but_for_constants(new)
         return Proposal(alike, _SURE, 0) if alike else proposal
 
-    def _assume(
-        self, old: Class, old_modes: Modes, new: Class, new_modes: Modes, outcome: Outcome
-    ) -> bool:
+    def _flat(self, old: Class, modes: Modes, new: Class) -> tuple[Tensor, Tensor]:
+        """Two classes as tensors, given a map from the new array into the old."""
+        if old.size != new.size:
+            return Tensor(old, old.view), Tensor(new, new.view)
+        return Tensor(old, view((old.size,), modes)), Tensor(new, plain_view((new.size,)))
+
+    def _assume(self, was: Tensor, now: Tensor, outcome: Outcome) -> bool:
         """Link a pair that no check confirmed, so that what follows it can be related."""
-        outcome = self._located(old, new, outcome)
+        new, outcome = now.cls, self._located(was.cls, now.cls, outcome)
         under = self.relation.region_under(new, len(self.relation.fresh))
-        self.unverified = dict.fromkeys(under[0] if under else (), outcome) | self.unverified
-        self.relation.link(old, old_modes, new, new_modes)
+        region = [cls for cls in (under[0] if under else ()) if cls not in self.relation.parts]
+        self.unverified = dict.fromkeys(region, outcome) | self.unverified
+        self.prover.assume(was, now)
         self.relation.outcomes[new] = outcome
         return bool(self.relation.source(new))
 
@@ -239,7 +235,8 @@ class _Matcher:
         relation = self.relation
         relation.loops[loop] = paired[0]
         for new, old in paired[1].items():
-            relation.link(old, plain(old.size), new, plain(new.size))
+            if not self.parts.suppose(new, old, self.prover.shards):
+                self.prover.assume(Tensor(old, old.view), Tensor(new, new.view))
         self._link_counted(paired[0], loop)
         # A rewrite of its update may have shown that an old carry never changes.
         for old in self.loop_pairing.old_carries(paired[0]):
@@ -286,7 +283,14 @@ class _Matcher:
                 self._doubt(carry, "condition", condition)
             for new, old in self.carries[loop].items():
                 for part, *pair in zip(("start", "update"), operands_of(old), operands_of(new)):
-                    self._doubt(new, part, self._anchor(*pair))
+                    self._doubt(new, part, self._carried(old, new, *pair))
+
+    def _carried(self, old: Class, new: Class, was: Tensor, now: Tensor) -> Outcome:
+        """What two carries are given must be related as they were supposed to be."""
+        if new in self.relation.parts:
+            return self.parts.confirm(new, old, was, now)
+        tilings = self.prover.tilings(Tensor(old, old.view), Tensor(new, new.view))
+        return self._anchor(was, now, tilings[:1])
 
     def _doubt(self, carry: Class, part: str, outcome: Outcome) -> None:
         if not outcome.equal and not self.relation.outcomes.get(carry, EQUAL).different:
@@ -295,6 +299,8 @@ class _Matcher:
 
     def _close_anchors(self) -> None:
         for old, new, user in self.anchors:
+            if not user and self.parts.is_result(old, new, self.prover.shards):
+                continue
             outcome = self._anchor(Tensor.of(old), Tensor.of(new))
             if user and (old.cls, new.cls) in self.relation.misplaced:
                 self.relation.outcomes[user.cls] = outcome
@@ -302,23 +308,23 @@ class _Matcher:
         for node in self.change.new.effects:
             self._anchor_by_users(node.cls, 0)
 
-    def _anchor(self, old: Tensor, new: Tensor) -> Outcome:
+    def _anchor(self, old: Tensor, new: Tensor, tilings: list[Tiling] | None = None) -> Outcome:
         """Two tensors that are equal unless XLA changed a value."""
         relation = self.relation
-        if self.prover.tensors(old, new).equal:
+        if self.prover.tensors(old, new, tilings=tilings).equal:
             return EQUAL
         self._anchor_by_users(new.cls, _SURE)
         while not relation.source(new.cls) and self._mend_parting(old.cls, new.cls):
             self._sweep_again(self._unrelated_under(new.cls, set()))
-        outcome = self.prover.tensors(old, new, thorough=True)
-        if outcome.equal or old.view.size != new.view.size:
+        outcome = self.prover.tensors(old, new, thorough=True, tilings=tilings)
+        if outcome.equal or not (in_step(old.view, new.view) or relation.partitioned):
             return outcome
         if relation.source(new.cls):
             outcome = relation.misplaced[old.cls, new.cls] = self._located(
                 old.cls, new.cls, outcome
             )
             return outcome
-        self._assume(old.cls, old.view.modes, new.cls, new.view.modes, outcome)
+        self._assume(old, new, outcome)
         return relation.outcomes[new.cls]
 
     def _mend_parting(self, old: Class, new: Class) -> bool:
@@ -333,7 +339,7 @@ class _Matcher:
             outcome, modes = self.prover.classes(a, b, thorough=True)
             if outcome.equal:
                 return bool(self.relation.source(b))
-            failures.append((a, modes, b, plain(b.size), outcome))
+            failures.append((*self._flat(a, modes, b), outcome))
         if not failures:
             return False
         outcomes = [outcome for *_, outcome in failures]
@@ -343,4 +349,4 @@ class _Matcher:
             return False
         # A part may differ where the whole does not, so a difference counts only if it lasts.
         outcome = next((outcome for outcome in outcomes if not outcome.different), outcomes[0])
-        return self._assume(*failures[0][:4], outcome)
+        return self._assume(*failures[0][:2], outcome)

@@ -9,10 +9,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
-from covan_jax.engine.graph.actions import Action, Kind
+from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.nodes import Node, by_number, is_fill
-from covan_jax.engine.match.groups import Groups
+from covan_jax.engine.match.groups import Edge, Groups
 from covan_jax.engine.match.relation import Relation
+from covan_jax.engine.match.silent import ShardSteps, Steps
 from covan_jax.engine.match.suspects import suspects
 from covan_jax.engine.match.twins import mergeable_twins
 
@@ -32,11 +33,22 @@ class Rewrite:
 
 
 @dataclass
+class Delivery:
+    """New nodes that only bring a tensor to the devices that need it, or sum its parts."""
+
+    nodes: list[Node]  # operands first
+    tensor: Node  # the old one
+    reader: Node | None  # the old node that needs it so; none for an output
+    outcome: Outcome
+
+
+@dataclass
 class Pairing:
     # By new node: the old ones whose tensor it takes over. Left out are a node that is born with
     # none, and a survivor that carries on itself alone and that nothing else carries on.
     partners: dict[Node, list[Node]] = field(default_factory=dict)
     rewrites: list[Rewrite] = field(default_factory=list)
+    deliveries: list[Delivery] = field(default_factory=list)
     # Old nodes that only gave back a tensor under them, or cancelled with one that did.
     no_ops: set[Node] = field(default_factory=set)
     # Those that worked to get it back, like `log(exp(x))`, and the new node that makes it.
@@ -60,6 +72,8 @@ class _Pairer:
         self.pairing = Pairing()
         self.partners = self.pairing.partners
         self.pending: list[tuple[Node, Node]] = []
+        self.steps = ShardSteps(self.groups) if relation.partitioned else Steps()
+        self.reader: Node | None = None  # the old node whose operands are being paired
 
     def run(self) -> Pairing:
         old, new = self.change.old, self.change.new
@@ -71,7 +85,7 @@ class _Pairer:
         self.pending += [(node, node) for node in self.change.rewired if node.live]
         self._drain()
         for node in reversed(self.change.born):
-            if node not in self.partners:
+            if node not in self.partners and not self.steps.delivered(node):
                 self._pair_unasked(node)
         self._pair_leftovers()
         self._settle_survivors()
@@ -82,6 +96,7 @@ class _Pairer:
         old_operands, pending = self.change.old_operands, self.pending
         while pending:
             old, new = pending.pop()
+            self.reader = old
             olds, news = old_operands(old), new.operands
             if (
                 old.action is new.action
@@ -198,8 +213,11 @@ class _Pairer:
 
     def _align(self, old: Node, new: Node, user: Node) -> None:
         """Two nodes in one place: pair off the silent steps under them, down to the first pair."""
+        steps = self.steps
         while True:
             a, b = old.action, new.action
+            if delivered := steps.delivered(new):
+                return self._deliver(old, new, *delivered)
             if not a.silent:
                 collapsed = self.groups.collapsed and self.groups.of(old) in self.groups.collapsed
                 if collapsed and (lower := self._given_back(old, new)):
@@ -208,17 +226,17 @@ class _Pairer:
                 if not b.silent or (a.kind is Kind.WORK and is_fill(new)):
                     return self._add(old, new)
                 old_goes = False
-            elif a is b and old.operands[0].action is new.operands[0].action:
+            elif steps.alike(old, new) and steps.alike(old.operands[0], new.operands[0]):
                 return self._add(old, new)
-            elif _lies_under(old, new):  # XLA adds its steps next to the user
+            elif steps.lies_under(old, new):  # XLA adds its steps next to the user
                 old_goes = False
-            elif _lies_under(new, old):
+            elif steps.lies_under(new, old):
                 old_goes = True
-            elif a is b:
+            elif steps.alike(old, new):
                 return self._add(old, new)
-            elif not b.silent or _comes_later(old, b):
+            elif not b.silent or steps.comes_later(old, new):
                 old_goes = True
-            elif _comes_later(new, a):
+            elif steps.comes_later(new, old):
                 old_goes = False
             elif _replaces(old, new):
                 return self._add(old, new)
@@ -229,6 +247,13 @@ class _Pairer:
                 (old,) = old.operands
             else:
                 (new,) = new.operands
+
+    def _deliver(self, old: Node, new: Node, helpers: list[Node], edges: list[Edge]) -> None:
+        delivery = Delivery([*helpers, new], old, self.reader, self._outcome(new))
+        self.pairing.deliveries.append(delivery)
+        for operand, user in edges:
+            if self.groups.of(operand) is self.groups.of(new):
+                self._align(old, operand, user)
 
     def _vanish(self, old: Node, user: Node) -> None:
         """Drop a silent step, with those under it that it undoes."""
@@ -275,15 +300,8 @@ class _Pairer:
 
     def _replace(self, root: Node, result: Node | None, tops: list[Node], outcome: Outcome) -> None:
         """Record a rewrite, and go on pairing from its inputs."""
-        groups, helpers = self.groups, set()
-        edges = [(top, result) for top in tops if result and groups.is_shared(top)]
-        pending = list(tops)
-        while pending:
-            node = pending.pop()
-            if node not in helpers and not groups.is_shared(node):
-                helpers.add(node)
-                pending += node.operands
-                edges += [(operand, node) for operand in node.operands if groups.is_shared(operand)]
+        groups = self.groups
+        helpers, edges = groups.over(tops, result)
         wanted = dict.fromkeys(groups.of(operand) for operand, _ in edges)
         replaced, inputs = groups.under(root, set(wanted))
         if groups.of(root) in wanted:  # the new nodes only give their input back
@@ -307,28 +325,6 @@ class _Pairer:
 
 def _position(rewrite: Rewrite) -> int:
     return max((node.number for node in (*rewrite.helpers, rewrite.result) if node), default=0)
-
-
-def _lies_under(short: Node, long: Node) -> bool:
-    """Whether all the silent steps of one node are the first of the other's."""
-    first, second = _steps(short), _steps(long)
-    return len(first) < len(second) and first == second[: len(first)]
-
-
-def _steps(node: Node) -> list[Action]:
-    steps = []
-    while node.action.silent:
-        steps.append(node.action)
-        (node,) = node.operands
-    return steps[::-1]
-
-
-def _comes_later(node: Node, action: Action) -> bool:
-    while node.action.silent:
-        (node,) = node.operands
-        if node.action is action:
-            return True
-    return False
 
 
 def _replaces(old: Node, new: Node) -> bool:

@@ -4,21 +4,25 @@ import traceback
 import weakref
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 from covan_jax import log
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.check.evaluation import viewed
-from covan_jax.engine.check.regions import EQUAL, Outcome, Region, unknown
-from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.check.regions import EQUAL, Outcome, Region, Term, unknown
+from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.alphabet import Actions
 from covan_jax.engine.graph.nodes import Class, Node, by_number
+from covan_jax.engine.graph.tilings import Shard, Tiling, tile
 from covan_jax.engine.graph.views import View
 from covan_jax.engine.match.cuts import Cut, cut
 from covan_jax.engine.match.definitions import Definitions
 from covan_jax.engine.match.proposals import FAR, NEARBY, type_of
 from covan_jax.engine.match.relation import Relation
-from covan_jax.modes import Modes, compose, inverse, plain
+from covan_jax.engine.match.shards import Shards
+from covan_jax.modes import Modes, compose, extent, inverse, plain
+from hlo import array_type, parse_shape
 
 _MAX_DESCENT = 50
 # The cost of the failed checks that one step may take: about a second, and more for a large step.
@@ -33,6 +37,7 @@ _NO_OP = (*_SMALL, *_QUICK, (NEARBY, 1))  # which may rest on a range, as in `ab
 _THOROUGH = (*_SMALL, *_QUICK, (FAR, 0), (FAR, 1), (FAR, 3), (FAR, 8), (FAR, 40))
 
 _NO_PROPOSAL = unknown("no old tensor has its size and its inputs")
+_OTHER_SHAPE = unknown("the tensor in its place had another size or type")
 _OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
 
 
@@ -43,6 +48,14 @@ class Tensor(NamedTuple):
     @staticmethod
     def of(node: Node) -> "Tensor":
         return Tensor(node.cls, node.view)
+
+
+def in_step(old: View, new: View) -> tuple[Modes, Modes] | None:
+    """Their maps on the same positions, if they have as many."""
+    devices = max(old.devices, new.devices)
+    if prod(old.dims) != prod(new.dims) or {old.devices, new.devices} - {1, devices}:
+        return None
+    return old.over(devices), new.over(devices)
 
 
 def operands_of(cls: Class) -> list[Tensor]:
@@ -57,6 +70,7 @@ class Prover:
         # The collector is paused, so a cycle here would keep every step in memory.
         is_invariant = partial(Prover._is_invariant, weakref.proxy(self))
         self.definitions = Definitions(relation, actions, is_invariant)
+        self.actions, self.shards = actions, Shards(actions.placement)
         self.failed: dict[tuple[Tensor, Tensor], Outcome] = {}  # until more is known
         self._tried: set[tuple[Class, Class]] = set()
         self._invariant: dict[Class, bool] = {}
@@ -72,7 +86,7 @@ class Prover:
         if self._by_operands(old, new, 0, thorough):
             return EQUAL, ()
         if new.size != old.size:
-            if old.view.dims != new.view.dims:
+            if not self.may_be(old, new):
                 return _NO_PROPOSAL, ()
             return self.tensors(Tensor(old, old.view), Tensor(new, new.view), thorough), ()
         orders = self._orders(old, new)
@@ -90,13 +104,71 @@ class Prover:
             self.relation.outcomes.setdefault(new, outcome)
         return outcome, modes
 
+    def may_be(self, old: Class, new: Class) -> bool:
+        """Whether their sizes allow it: one may repeat the other, or have padding."""
+        if old.size == new.size or old.view.dims == new.view.dims:
+            return True
+        return self.relation.partitioned and bool(self.shards.by_shape(old.view, new.view))
+
+    def tilings(self, old: Tensor, new: Tensor) -> list[Tiling]:
+        return self.shards.tilings(*old, *new) if self.relation.partitioned else []
+
     def tensors(
-        self, old: Tensor, new: Tensor, thorough: bool = False, descent: int = 0
+        self, old: Tensor, new: Tensor, thorough: bool = False, tilings: list[Tiling] | None = None
     ) -> Outcome:
-        """Two tensors, element by element."""
-        relation = self.relation
-        if old.view.size != new.view.size or type_of(old.cls)[1] != type_of(new.cls)[1]:
-            return unknown("the tensor in its place had another size or type")
+        """Two tensors, element by element. Across the partitioner, a shard and its whole."""
+        tilings = tilings or self.tilings(old, new)
+        if not tilings or type_of(old.cls)[1] != type_of(new.cls)[1]:
+            return self._in_place(old, new, thorough)
+        tiled = [tile(old.view, tiling) for tiling in tilings]
+        if any(shown and self.known(Tensor(old.cls, shown), new) for shown in tiled):
+            return EQUAL
+        outcomes = []
+        for tiling, shown in zip(tilings, tiled):
+            if shown:
+                outcomes.append(self._in_place(Tensor(old.cls, shown), new, thorough))
+            else:
+                outcomes.append(self._padded(old, new, tiling, thorough))
+            if not outcomes[-1].different:
+                return outcomes[-1]
+        return outcomes[0]
+
+    def assume(self, old: Tensor, new: Tensor) -> None:
+        """Link two tensors without a check: across the partitioner, by the likeliest tiling."""
+        tilings = self.tilings(old, new)
+        shown = tile(old.view, tilings[0]) if tilings else old.view
+        if shown is None:
+            self.relation.link_shard(*old, *new, self._shard(old, new, tilings[0]))
+        elif places := in_step(shown, new.view):
+            self.relation.link(old.cls, places[0], new.cls, places[1])
+
+    def _shard(self, old: Tensor, new: Tensor, tiling: Tiling) -> Action:
+        shape = parse_shape(array_type(new.cls.action.shape.dtype, new.view.dims))
+        return self.actions.structural(Kind.SHARD, shape, Shard(old.view.dims, tiling))
+
+    def _padded(self, old: Tensor, new: Tensor, tiling: Tiling, thorough: bool) -> Outcome:
+        """The new tensor must be what it would be with the whole written over all but padding."""
+        action, devices = self._shard(old, new, tiling), tiling.devices
+        size, settled = devices * action.shape.size, self.relation.source(new.cls)
+
+        def check(region: Region) -> Outcome:
+            terms, whole, shard = viewed(region, old.view.over(devices), new.view.over(devices))
+            written = Term(
+                action, (whole, shard), plain(size), size, action.shape.dtype, 0, devices
+            )
+            outcome = self.checker.equal(Region((*terms, written), (len(terms), ()), shard), size)
+            if outcome.equal:
+                self.relation.link_shard(*old, *new, action)
+                if not settled:
+                    self.relation.outcomes.setdefault(new.cls, outcome)
+            return outcome
+
+        return self._try(old.cls, new.cls, _THOROUGH if thorough else _QUICK, check)
+
+    def _in_place(self, old: Tensor, new: Tensor, thorough: bool, descent: int = 0) -> Outcome:
+        relation, places = self.relation, in_step(old.view, new.view)
+        if places is None or type_of(old.cls)[1] != type_of(new.cls)[1]:
+            return _OTHER_SHAPE
         if not old.view.size or self.known(old, new):
             return EQUAL
         if not thorough and (old, new) in self.failed:
@@ -114,12 +186,8 @@ class Prover:
             attempts = _NO_OP
 
         def check(region: Region) -> Outcome:
-            outcome = self.checker.equal(
-                viewed(region, old.view.modes, new.view.modes), old.view.size
-            )
-            linked = outcome.equal and relation.link(
-                old.cls, old.view.modes, new.cls, new.view.modes
-            )
+            outcome = self.checker.equal(viewed(region, *places), max(old.view.size, new.view.size))
+            linked = outcome.equal and relation.link(old.cls, places[0], new.cls, places[1])
             if linked and not source:
                 relation.outcomes.setdefault(new.cls, outcome)
             return outcome
@@ -130,7 +198,8 @@ class Prover:
         return outcome
 
     def known(self, old: Tensor, new: Tensor) -> bool:
-        return self.relation.agree(old.cls, old.view.modes, new.cls, new.view.modes)
+        places = in_step(old.view, new.view)
+        return places is not None and self.relation.agree(old.cls, places[0], new.cls, places[1])
 
     def _try(
         self, old: Class, new: Class, attempts: Attempts, check: Callable[[Region], Outcome]
@@ -178,10 +247,11 @@ class Prover:
 
     def _same(self, first: Tensor, second: Tensor) -> bool:
         """Of two tensors in one stage."""
+        devices, size = max((shown.devices, shown.size) for shown in (first.view, second.view))
         for limit, depth in _NO_OP:
             found = cut(self.definitions, first.cls, second.cls, limit, depth)
-            region = viewed(found.region, first.view.modes, second.view.modes)
-            if _plausible(found) and self.checker.equal(region, first.view.size).equal:
+            region = viewed(found.region, first.view.over(devices), second.view.over(devices))
+            if _plausible(found) and self.checker.equal(region, size).equal:
                 return True
         return False
 
@@ -198,8 +268,9 @@ class Prover:
             if any(map(self.known, olds, orders[0])):
                 orders.pop()
         for order in orders:
-            if all(self.tensors(*pair, thorough, descent + 1).equal for pair in zip(olds, order)):
-                return self.relation.link(old, old.view.modes, new, new.view.modes)
+            if all(self._in_place(*pair, thorough, descent + 1).equal for pair in zip(olds, order)):
+                places = in_step(old.view, new.view)
+                return places is not None and self.relation.link(old, places[0], new, places[1])
         return False
 
     def _orders(self, old: Class, new: Class) -> tuple[Modes, ...]:
@@ -207,8 +278,16 @@ class Prover:
         change = self.relation.change
         olds, news = _shown_as(old, change.old_users[old]), _shown_as(new, change.new_users[new])
         pairs = sorted(((a, b) for b in news for a in olds), key=lambda p: p[0].dims != p[1].dims)
-        orders = dict.fromkeys(compose(inverse(b.modes), a.modes) for a, b in pairs)
-        return tuple([modes for modes in orders if modes is not None][:3]) or (plain(new.size),)
+        if self.relation.partitioned:
+            tilings = ((a, b, t) for a, b in pairs for t in self.shards.tilings(old, a, new, b))
+            tiled = [(tile(a, tiling), b) for a, b, tiling in tilings]
+            pairs = [(a, b) for a, b in tiled if a and a.devices == b.devices] + pairs
+        orders = dict.fromkeys(
+            compose(inverse(b.modes), a.modes) for a, b in pairs if a.size == b.size
+        )
+        return tuple(
+            [modes for modes in orders if modes is not None and extent(modes) == new.size][:3]
+        ) or (plain(new.size),)
 
     def _lower_source(self, old: Class, new: Class) -> None:
         """If the old class only gave back one under it, like `log(exp(x))`, that is the source."""
@@ -288,7 +367,12 @@ def same_action(old: Class, new: Class) -> bool:
     a, b = old.action, new.action
     if a.kind in (Kind.CARRY, Kind.ELIDED) or not old.operands:
         return False
-    alike = a is b or (a.name == b.name and a.axes == b.axes and a.shape.dims == b.shape.dims)
+    alike = a is b or (
+        a.name == b.name
+        and a.exchange is b.exchange
+        and a.axes == b.axes
+        and a.shape.dims == b.shape.dims
+    )
     return alike and [view.dims for view in old.views] == [view.dims for view in new.views]
 
 
@@ -297,4 +381,6 @@ def _shown_as(cls: Class, users: list[Class]) -> list[View]:
     views = [cls.view]
     for user in users[:4]:
         views += [view for operand, view in zip(user.operands, user.views) if operand is cls]
-    return [view for view in dict.fromkeys(views) if view.size == cls.size] or views[:1]
+    return [
+        view for view in dict.fromkeys(views) if extent(view.local) == prod(view.dims)
+    ] or views[:1]

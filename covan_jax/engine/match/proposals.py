@@ -1,7 +1,7 @@
 """Proposes the old classes that a new one may be. Nothing here decides."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ LOOKAHEAD = 4
 _BUSY = 48  # a class with more users says little about where to look
 _SEARCHED = 96
 _STEPS = 8
+_RESHARDING = "all-gather", "all-to-all", "collective-permute", "concatenate", "dynamic-slice"
 
 
 def type_of(cls: Class) -> tuple[int, str]:
@@ -30,13 +31,21 @@ class Proposal(NamedTuple):
 class Proposals:
     """`anchors` are the old and new nodes that stand in one place."""
 
-    def __init__(self, relation: Relation, anchors: list[tuple[Node, Node]]) -> None:
-        self.relation, self.anchors = relation, anchors
+    def __init__(
+        self,
+        relation: Relation,
+        anchors: list[tuple[Node, Node]],
+        may_be: Callable[[Class, Class], bool],
+    ) -> None:
+        self.relation, self.anchors, self.may_be = relation, anchors, may_be
 
     def by_inputs(self, new: Class, frontier: set[Class]) -> Iterator[Class]:
         """Old classes of the same size that are computed from the same inputs, nearest first."""
         relation, users, wanted = self.relation, self.relation.change.old_users, type_of(new)
         inputs = sorted(frontier, key=by_number)
+        given_back = [cls for cls in inputs if type_of(cls) == wanted]
+        if relation.partitioned and new.action.opcode in _RESHARDING:
+            yield from given_back
         level = [cls for cls in inputs if len(users[cls]) <= _BUSY][::-1] or inputs[::-1]
         level += [alias for cls in level for alias in relation.aliases.get(cls, ())]
         seen, budget = {*frontier, *level}, _SEARCHED
@@ -52,8 +61,7 @@ class Proposals:
                 if under is None:
                     continue
                 following.append(user)
-                size, dtype = type_of(user)
-                if dtype == wanted[1] and (size == new.size or user.view.dims == new.view.dims):
+                if type_of(user)[1] == wanted[1] and self.may_be(user, new):
                     if under[1] == frontier and not related:
                         yield user
                     else:
@@ -63,7 +71,7 @@ class Proposals:
                     break
             level = following if budget > 0 else []
         yield from (user for *_, user in sorted(later)[:NEARBY])
-        yield from (cls for cls in inputs if type_of(cls) == wanted)
+        yield from given_back
 
     def but_for_constants(self, new: Class) -> Class | None:
         """The one old class that is this operation on the same tensors, with other constants."""

@@ -3,15 +3,27 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from covan_jax.engine.check.regions import Outcome
-from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.changes import Change
+from covan_jax.engine.graph.devices import Mask
 from covan_jax.engine.graph.nodes import Class, Loop, by_number
+from covan_jax.engine.graph.views import View
 from covan_jax.modes import Modes, compose, extent, inverse, plain
 
 Ref = tuple[Class, Modes | None]
 """A class of the other stage, and the map into its array. None is the identity."""
+
+
+class Part(NamedTuple):
+    """Summed over some devices, the elements of a new class are those of an old one."""
+
+    old: Class
+    modes: Modes  # from the new array into the old
+    summed: Mask
+    combiner: str
 
 
 @dataclass(eq=False)
@@ -23,7 +35,6 @@ class Relation:
     """
 
     change: Change
-    partitioned: bool  # the step gives each device its own part of the program
     refuted: bool = False  # an earlier attempt at this step met a value that changed
     sources: dict[Class, Ref] = field(default_factory=dict)  # by fresh class
     images: dict[Class, Ref] = field(default_factory=dict)  # by gone class
@@ -38,9 +49,11 @@ class Relation:
     # The new classes at which a witness says that values part, and how.
     partings: dict[Class, str] = field(default_factory=dict)
     loops: dict[Loop, Loop] = field(default_factory=dict)  # by new loop
+    parts: dict[Class, Part] = field(default_factory=dict)  # by fresh class with no source
 
     def __post_init__(self) -> None:
         self.fresh, self.gone = self.change.fresh, self.change.gone
+        self.partitioned = self.change.partitions
 
     def source(self, new: Class) -> Ref | None:
         """An old class with its tensor."""
@@ -71,6 +84,16 @@ class Relation:
             if (source := self.source(new)) and source[0] is not old:
                 self.aliases.setdefault(source[0], []).append(old)
         return bool(self.source(new) or self.image(old))
+
+    def link_shard(self, old: Class, whole: View, new: Class, shown: View, action: Action) -> None:
+        """Where no index map leads from a shard to its whole, as when it has padding.
+
+        Its source is then a class of neither stage, which a check defines by the whole.
+        """
+        if not self.source(new):
+            self.sources[new] = Class((), action, (old,), (whole,), shown, old.node), None
+        if not self.image(old):
+            self.images[old] = old, None
 
     def representative(self, cls: Class) -> tuple[Class, tuple[Modes, ...]]:
         """The class that stands for all those of either stage with this tensor, and the way in."""
@@ -104,7 +127,7 @@ class Relation:
         while pending:
             cls = pending.pop()
             if self.is_related(cls):
-                frontier.add(self.representative(cls)[0])
+                frontier.add(whole_of(self.representative(cls)[0]))
             elif cls not in region and not cls.literal:
                 region.add(cls)
                 if len(region) > limit:
@@ -135,6 +158,10 @@ class Relation:
                 tainted[cls] = outcome
                 pending += [(user, outcome) for user in self.change.new_users[cls]]
         return tainted
+
+
+def whole_of(cls: Class) -> Class:
+    return cls.operands[0] if cls.action.kind is Kind.SHARD else cls
 
 
 def through(modes: Modes | None, *maps: Modes | None) -> Modes | None:

@@ -5,7 +5,6 @@ from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.graph import Graph
 from covan_jax.engine.graph.nodes import Class
-from covan_jax.engine.match.guesses import partitions
 from covan_jax.engine.match.matching import relate
 from covan_jax.engine.match.relation import Relation
 from hlo import Module
@@ -18,8 +17,6 @@ def step(graph: Graph, module: Module, checker: Checker, reuse: bool = True) -> 
     taken again with every node new.
     """
     change = graph.advance(module, reuse)
-    if not change.complete and partitions(change):
-        change = graph.redo(change)
     relation = relate(change, graph.quotient, checker)
     if change.complete or not any(outcome.different for outcome in relation.doubts()):
         return relation

@@ -67,6 +67,7 @@ def read_equations(
         for index, row in enumerate(capture.equations)
     ]
     marked = hlo.parse(capture.marked_hlo, "capture.json")
+    marked.attributes = first.attributes  # only a compilation is told how many devices there are
     alignment, marks = align(marked, first), _marked_equations(marked, occurrences)
     entry = hlo.unfold(first)
     labels: Labels = {}

@@ -8,6 +8,7 @@ from covan_jax.engine.graph.nodes import Node, is_fill
 from covan_jax.engine.lineage.follower import Follower
 from covan_jax.engine.lineage.lineage import BISIMILAR, NOTHING, Lineage, Numbers, Support, union
 from covan_jax.engine.tabulate.copies import causes_of_copy
+from covan_jax.engine.tabulate.links import Links
 from covan_jax.record.tables import Instruction, Link, Origin
 from hlo import leaves, opcodes
 
@@ -27,6 +28,8 @@ class Annotator:
         self._supports = [BISIMILAR] * len(instructions)
         self._fused = [0] * len(instructions)  # the latest stage that fused any part of each
         self._known_links: dict[Hashable, tuple[Link, ...]] = {}
+        devices = follower.graph.quotient.actions.placement.devices
+        self._found = Links(follower.holdings, listing.owners, devices)
         self._equations = _Equations(follower.origins)
 
     def run(self) -> None:
@@ -169,12 +172,9 @@ class Annotator:
         key = node.cls, node.view, result, among, guarded
         links = self._known_links.get(key)
         if links is None:
+            found = self._found.of(node, result, among)
             links = self._known_links[key] = tuple(
-                [
-                    Link(held.origin, held.modes, node.view.modes, result, held.result)
-                    for held in self.follower.holdings.of(node.cls, among)
-                    if held.size == node.view.size and (not held.guarded or held.origin in guarded)
-                ]
+                [link for held, link in found if not held.guarded or held.origin in guarded]
             )
         return links
 

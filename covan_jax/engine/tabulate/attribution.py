@@ -8,6 +8,7 @@ from covan_jax.engine.lineage.lineage import NOTHING, Numbers, union
 from hlo import opcodes
 
 _HANDING = Kind.CARRY, Kind.PASS, Kind.EXIT
+_DELIVERING = opcodes.COLLECTIVES | {"concatenate", "dynamic-slice", "pad", "slice"}
 _LOOPS_DEEP = 3
 
 
@@ -30,11 +31,19 @@ class Attribution:
                 origins[node] = lineage.cause.origins
             elif not origins[node]:
                 moved, prepared = self._moved(node), needs.get(node, ())
-                if node.base.action.kind is Kind.PARAMETER:  # no line made an argument
+                if self._is_argument(node):  # no line made it
                     moved = union([moved, prepared])
                 # What nothing computes with, as when it fills an output, takes its operand's.
                 origins[node] = moved or prepared or union([origins[o] for o in node.operands])
         return origins
+
+    def _is_argument(self, node: Node) -> bool:
+        """Or one that the partitioner has sliced or sent about."""
+        while node.base.operands and not self.lineages[node.base].work:
+            if node.base.action.opcode not in _DELIVERING:
+                break
+            node = node.base.operands[0]
+        return node.base.action.kind is Kind.PARAMETER
 
     def _from_users(self) -> dict[Node, Numbers]:
         """XLA merges constants and helper steps, then copies them into each kernel again.

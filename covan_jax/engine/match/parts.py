@@ -1,0 +1,228 @@
+"""Partial sums: a new tensor whose total over some devices is an old one.
+
+A product or a reduction that is split along a summed axis starts one. Linear operations keep it
+one, and an all-reduce or a reduce-scatter ends it. All this is read off labels, with no numbers.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+
+from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
+from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.axes import SUMMED
+from covan_jax.engine.graph.changes import Outline
+from covan_jax.engine.graph.classes import Quotient
+from covan_jax.engine.graph.devices import Mask, common, complement, either, mask_of, runs
+from covan_jax.engine.graph.lifting import kept_by_each
+from covan_jax.engine.graph.nodes import Class, Node
+from covan_jax.engine.graph.tilings import tile
+from covan_jax.engine.graph.views import View, on_devices
+from covan_jax.engine.match.proofs import Tensor
+from covan_jax.engine.match.relation import Part, Ref, Relation, through
+from covan_jax.engine.match.shards import Shards
+from covan_jax.engine.match.signatures import old_class
+from covan_jax.modes import compose, extent, inverse, split
+from hlo import opcodes, semantics
+
+# The operands in which an operation is linear together; None for all.
+_LINEAR: dict[str, tuple[int, ...] | None] = {
+    **dict.fromkeys(["add", "arrange", "concatenate", "exit", "negate", "pad", "reverse"]),
+    **dict.fromkeys(["slice", "subtract"]),
+    **dict.fromkeys(["divide", "dynamic-slice", "gather"], (0,)),
+    "dynamic-update-slice": (0, 1),
+    "reduce": (0, 1),
+    "select": (1, 2),
+}
+_BILINEAR = opcodes.CONTRACTIONS | {"multiply"}
+_NO_PART = unknown("it was not seen to be a partial sum of the old one")
+_START = {"reduce": 1, "scatter": 0}  # the operand that every device counts
+_IDEMPOTENT = "and", "maximum", "minimum", "or"
+
+
+class Parts:
+    def __init__(self, relation: Relation, quotient: Quotient) -> None:
+        self.relation, self.quotient = relation, quotient
+        self.devices = quotient.actions.placement.devices
+
+    def settle(self, new: Class) -> bool:
+        """Whether the class is a part of an old one, or completes one and is now linked to it."""
+        if new in self.relation.parts:
+            return True
+        if new.action.exchange:
+            return self._complete(new)
+        return bool(new.view.spread) and not new.literal and self._find(new)
+
+    def of(self, cls: Class) -> Part | None:
+        """A tensor that the old stage has too is a part of whatever summed it there."""
+        source = self.relation.source(cls)
+        if source is None:
+            return self.relation.parts.get(cls)
+        for user in self.relation.change.old_users[source[0]]:
+            action = user.action
+            if user in self.relation.gone and action.opcode == "all-reduce" and action.exchange:
+                read, made = (shown.over(self.devices) for shown in (user.views[0], user.view))
+                modes = compose(inverse(read), made)
+                if modes is not None and source[1] is not None:
+                    modes = compose(source[1], modes)
+                if action.exchange.uniform and action.combiner and modes is not None:
+                    return Part(user, modes, action.exchange.involved, action.combiner)
+        return None
+
+    def note(self, new: Class, old: Class, total: View, summed: Mask, combiner: str) -> bool:
+        """`total` is the view of the old class that the new one's own view sums to."""
+        modes = compose(inverse(new.view.over(self.devices)), total.over(self.devices))
+        if modes is None or through(new.view.over(self.devices), modes) != total.over(self.devices):
+            return False
+        self.relation.parts[new] = Part(old, modes, summed, combiner)
+        return True
+
+    def total(self, part: Part, shown: View) -> View | None:
+        """The view of the old class that a view of its part sums to."""
+        modes = compose(shown.modes, part.modes)
+        return None if modes is None else on_devices(shown.dims, modes, shown.devices)
+
+    def suppose(self, new: Class, old: Class, shards: Shards) -> bool:
+        """A carry that starts at zero and is summed after its loop is taken for a part."""
+        users = self.relation.change.new_users
+        after = [cls for user in users[new] if user.action.kind is Kind.EXIT for cls in users[user]]
+        sums = [cls.action for cls in after if cls.action.opcode in opcodes.SUMMING_COLLECTIVES]
+        if not sums or not sums[0].exchange or not is_zero(new.operands[0]):
+            return False
+        total, digits = old.view, sums[0].exchange.involved
+        if self.relation.partitioned:
+            tiled = (tile(total, tiling) for tiling in shards.tilings(old, total, new, new.view))
+            total = next((shown for shown in tiled if shown and self._alike(shown, digits)), total)
+        fits = total.dims == new.view.dims and self._alike(total, digits)
+        return fits and self.note(new, old, total, digits, "add")
+
+    def take_argument(self, old: Node, new: Node) -> None:
+        """The caller of a program gives each device a summand of an unreduced argument."""
+        placement, leaf = self.quotient.actions.placement, _leaf(new, self.relation.change.new)
+        tiling = placement.declared(new.instruction, leaf, new.view.dims)
+        summed, total = (
+            placement.unreduced(new.instruction, leaf),
+            tiling and tile(old.view, tiling),
+        )
+        if summed and total:
+            self.note(new.cls, old.cls, total, summed, "add")
+
+    def is_result(self, old: Node, new: Node, shards: Shards) -> bool:
+        """Whether an output is to be left unreduced, and the new one is such a part of the old."""
+        part, placement = self.relation.parts.get(new.cls), self.quotient.actions.placement
+        if not part or part.summed != placement.unreduced(old.instruction, 0):
+            return False
+        tilings = shards.tilings(old.cls, old.view, new.cls, new.view)
+        totals = [tile(old.view, tiling) for tiling in tilings]
+        return part.old is old.cls and self.total(part, new.view) in totals
+
+    def confirm(self, new: Class, old: Class, was: Tensor, now: Tensor) -> Outcome:
+        """Whether the start or the update of such a carry is a part of the old one's."""
+        if is_zero(was.cls) and is_zero(now.cls):
+            return EQUAL
+        supposed, part = self.relation.parts[new], self.of(now.cls)
+        if not part or part[2:] != supposed[2:]:
+            return _NO_PART
+        places = through(new.view.modes, supposed.modes, inverse(old.view.modes), was.view.modes)
+        same = part.old is was.cls and through(now.view.over(self.devices), part.modes) == places
+        return EQUAL if same and old.view.devices == was.view.devices else _NO_PART
+
+    def _complete(self, new: Class) -> bool:
+        action, devices = new.action, self.devices
+        assert action.exchange is not None
+        digits, part = action.exchange.involved, self.of(new.operands[0])
+        if action.opcode not in opcodes.SUMMING_COLLECTIVES or not action.exchange.uniform:
+            return False
+        if not part or part.combiner != action.combiner:
+            return False
+        total = self.total(part, new.views[0])
+        kept = total and kept_by_each(action, total)
+        if not kept or common(digits, part.summed, devices) != digits:
+            return False
+        rest = common(part.summed, complement(digits), devices)
+        if extent(rest) > 1:
+            return self.note(new, part.old, kept, rest, part.combiner)
+        return self.relation.link(part.old, kept.over(devices), new, new.view.over(devices))
+
+    def _find(self, new: Class) -> bool:
+        sources = [self.relation.source(operand) for operand in new.operands]
+        if all(sources) and self._try(new, sources, None):
+            return True
+        parts = [self.of(operand) for operand in new.operands]
+        for chosen in _linear_operands(new):
+            first = next((part for k in chosen if (part := parts[k])), None)
+            refs = first and self._as_parts(new, chosen, parts, first)
+            if first and refs and self._try(new, refs, first.summed):
+                return True
+        return False
+
+    def _as_parts(
+        self, new: Class, chosen: tuple[int, ...], parts: list[Part | None], first: Part
+    ) -> list[Ref | None] | None:
+        """The chosen operands must be parts over the same devices, and the rest alike on them."""
+        refs: list[Ref | None] = []
+        for k, (operand, part) in enumerate(zip(new.operands, parts)):
+            if k in chosen and part and part[2:] == (first.summed, "add"):
+                refs.append((part.old, part.modes))
+            elif is_zero(operand) if k in chosen else self._alike(new.views[k], first.summed):
+                refs.append(self.relation.source(operand))
+            else:
+                return None
+        return refs
+
+    def _alike(self, shown: View, digits: Mask) -> bool:
+        return extent(common(mask_of(shown.spread), digits, self.devices)) == 1
+
+    def _try(self, new: Class, refs: list[Ref | None], summed: Mask | None) -> bool:
+        """`summed` is that of the operands which are parts, if any is."""
+        if summed and (found := old_class(self.quotient, new, new.action, refs)):
+            return self.note(new, *found, summed, "add")
+        combiner = new.action.combiner or "add"
+        for digits in self._split_sums(new) if not summed or combiner == "add" else ():
+            action = self.quotient.actions.summed(new.action, digits)
+            if found := old_class(self.quotient, new, action, refs):
+                both = either((digits, summed or ()), self.devices)
+                return self.note(new, *found, both, combiner)
+        return False
+
+    def _split_sums(self, new: Class) -> Iterator[Mask]:
+        """The sets of digits along which it may have shared out one of its sums."""
+        action = new.action
+        if not any(axis.role == SUMMED for axis in action.axes or ()):
+            return
+        if action.opcode in _START:
+            start = new.operands[_START[action.opcode]]
+            repeatable = action.combiner in _IDEMPOTENT and start.action.fill
+            if not (repeatable or (action.combiner == "add" and is_zero(start))):
+                return
+        spreads = [new.view.spread, *(shown.spread for shown in new.views)]
+        sizes = runs([*spreads, *self.quotient.actions.placement.meshes], self.devices)
+        digits = split(new.view.spread, sizes) or []
+        for chosen in product(*[(0, 1) if extent(digit) > 1 else (0,) for digit in digits]):
+            if any(chosen):
+                yield mask_of(zip(sizes, chosen))
+
+
+def _leaf(parameter: Node, outline: Outline) -> int:
+    return [n for n in outline.parameters if n.instruction is parameter.instruction].index(
+        parameter
+    )
+
+
+def _linear_operands(new: Class) -> list[tuple[int, ...]]:
+    action = new.action
+    if action.opcode in _BILINEAR:
+        return [(0,), (1,)]
+    if action.opcode not in _LINEAR or action.combiner not in (None, "add"):
+        return []
+    if action.opcode == "reduce" and action.combiner is None:
+        return []
+    if action.opcode == "divide" and action.shape.dtype[0] in "su":
+        return []
+    return [_LINEAR[action.opcode] or tuple(range(len(new.operands)))]
+
+
+def is_zero(cls: Class) -> bool:
+    action = cls.action
+    if action.kind is not Kind.CONSTANT or not action.fill or not action.bound:
+        return False
+    return not semantics.constant(action.bound.instruction.operation).any()
