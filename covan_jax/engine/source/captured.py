@@ -67,7 +67,8 @@ def read_equations(
         for index, row in enumerate(capture.equations)
     ]
     marked = hlo.parse(capture.marked_hlo, "capture.json")
-    marked.attributes = first.attributes  # only a compilation is told how many devices there are
+    # Only a compilation is told how many devices there are.
+    marked.attributes = {**first.attributes, **marked.attributes}
     alignment, marks = align(marked, first), _marked_equations(marked, occurrences)
     entry = hlo.unfold(first)
     labels: Labels = {}
