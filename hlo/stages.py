@@ -91,7 +91,7 @@ def _worker(stages: Sequence[Stage], file: str) -> Iterator[subprocess.Popen[byt
     """
     paths = [stage.path for stage in stages]
     command = [sys.executable, "-P", "-c", "from hlo.stages import _serve; _serve()", file, *paths]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     # In a session of its own, Ctrl-C reaches only this process.
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, env=environment, start_new_session=True

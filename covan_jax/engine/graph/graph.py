@@ -137,6 +137,9 @@ def _update_liveness(
             needed += node.operands
             needed += node.siblings
 
+    def is_needed(node: Node) -> bool:
+        return bool(node.users) or node in roots
+
     def kill(node: Node) -> None:
         node.live = False
         died.append(node)
@@ -149,7 +152,7 @@ def _update_liveness(
     while unneeded:
         node = unneeded.pop()
         if node.live and node not in roots:
-            if not node.users and not any(n.users or n in roots for n in node.siblings):
+            if not node.users and not (node.siblings and any(map(is_needed, node.siblings))):
                 kill(node)
             elif node.context.loop or node.action.kind is Kind.CARRY:
                 in_loops.append(node)
