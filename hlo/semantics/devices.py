@@ -103,7 +103,8 @@ class Lockstep:
         return self._local[bound]
 
     def _while(self, bound: Bound, states: Operands, watch: DeviceWatch | None) -> Results:
-        (condition, body), results = bound.called, {}
+        condition, body = bound.called
+        results: Results = {}
         for _ in range(control.MAX_TRIPS + 1):
             goes_on = self.run(condition, states, watch)
             results |= {device: xs[0] for device, xs in states.items() if not goes_on[device]}

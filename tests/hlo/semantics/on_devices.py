@@ -50,7 +50,12 @@ def on_devices(module, before, arrays):
         semantics.split(x, sharding_of(parameter), DEVICES)
         for x, parameter in zip(arrays, before.entry.parameters, strict=True)
     ]
-    return list(zip(*map(leaves, semantics.run_on_devices(module, list(zip(*shards))))))
+    # Some random programs go through bfloat16, so results are rounded as XLA rounds them.
+    results = semantics.run_on_devices(module, list(zip(*shards)), step=semantics.Rounding())
+    return [
+        [x.astype("float64") if x.dtype.kind == "f" else x for x in output]
+        for output in zip(*map(leaves, results))
+    ]
 
 
 def check_on_cpu(function, arguments, folder):
