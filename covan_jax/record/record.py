@@ -102,6 +102,10 @@ class Record(InstructionQueries):
             chosen.append(frame if frame.user or frame.caller is None else chosen[frame.caller])
         return chosen
 
+    @cached_property
+    def _user_lines(self) -> list[Line | None]:
+        return [frame and Line(frame.file, frame.line) for frame in self._user_frames]
+
     def user_frame(self, equation: int) -> Frame | None:
         """An equation's innermost frame in the user's code, or else its outermost."""
         frame = self.tables.equations[equation].frame
@@ -109,8 +113,8 @@ class Record(InstructionQueries):
 
     def line_of(self, equation: int) -> Line | None:
         """The user's line: library frames fold into the line that called them."""
-        frame = self.user_frame(equation)
-        return Line(frame.file, frame.line) if frame else None
+        frame = self.tables.equations[equation].frame
+        return None if frame is None else self._user_lines[frame]
 
     def lines_of(self, equations: Iterable[int]) -> list[Line]:
         """The user's lines of some equations, sorted, each once."""
@@ -279,8 +283,12 @@ class Record(InstructionQueries):
         shards = dict.fromkeys(k.shard for it in instructions for k in it.same_value if k.shard)
         return {shard: number for number, shard in enumerate(shards)}
 
+    @cached_property
+    def _origin_ids(self) -> list[str]:
+        return [origin.id for origin in self.tables.origins]
+
     def instruction_dicts(self, numbers: range | list[int]) -> list[dict[str, Any]]:
-        instructions, names = self.tables.instructions, [it.id for it in self.tables.origins]
+        instructions, names = self.tables.instructions, self._origin_ids
         reasons = list(map(str, self.tables.reasons))
         rows = []
         for it in map(instructions.__getitem__, numbers):

@@ -1,8 +1,8 @@
 """Composes one step: the lineages of a stage from those of the stage before, and its events."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable
+from itertools import chain, groupby
 
 from msgspec.structs import replace
 
@@ -103,10 +103,11 @@ class Composition:
         lineages.update(dict.fromkeys(created, Lineage(created=stage)))
         results = {rewrite.result for rewrite in self.pairing.rewrites}
         for node in sorted(filter(partners.get, partners), key=by_number):
-            old, *others = partners[node]
-            if others:
-                old = self._merge(partners[node], node)
+            olds = partners[node]
+            if len(olds) > 1:
+                old = self._merge(olds, node)
             else:
+                (old,) = olds
                 lineages[node] = self.inherited[old]
             was, now = old.instruction, node.instruction
             if was.operation is not now.operation and _opcode(was) != _opcode(now):
@@ -256,8 +257,9 @@ class Composition:
         for old in sorted(copies, key=by_number):
             nodes = sorted(copies[old], key=by_number)
             event = self._event("duplicated", self.inherited[old].work, [old], nodes[:4])
-            for node in nodes:
-                self._remember(node, event)
+            for lineage, alike in groupby(nodes, self._lineage):  # most copies share one
+                copied = replace(lineage, history=lineage.history + event)
+                self.lineages.update(dict.fromkeys(alike, copied))
 
     def _note_fused(self) -> None:
         """A fusion is new if it holds what no fusion held, or what several did."""
@@ -266,7 +268,7 @@ class Composition:
             if fusion is None or fusion.caller is None:
                 continue
             nodes = [node for node in _nodes_in(fusion) if node.live]
-            sources = [partners.get(n, [n] if n in self.inherited else []) for n in nodes]
+            sources = [partners[n] if n in partners else self._itself(n) for n in nodes]
             olds = [source[0] for source in sources if len(source) == 1]
             homes = {old.context.fusion for old in olds}
             if len(homes) < 2 and None not in homes:
@@ -278,6 +280,10 @@ class Composition:
                 lineage = self._lineage(node)
                 self.lineages[node] = replace(lineage, history=lineage.history + event, fused=stage)
 
+    def _itself(self, node: Node) -> list[Node]:
+        """What a node with no partners carries on."""
+        return [node] if node in self.inherited else []
+
 
 def _only_moves(node: Node, root: Node) -> bool:
     """Whether the partitioner made it to bring an operand of the root to where it is needed."""
@@ -286,10 +292,9 @@ def _only_moves(node: Node, root: Node) -> bool:
     return moves or opcode in opcodes.COLLECTIVES
 
 
-def _nodes_in(context: Context) -> Iterator[Node]:
-    yield from chain.from_iterable(context.made.values())
-    for callee in chain.from_iterable(context.callees.values()):
-        yield from _nodes_in(callee)
+def _nodes_in(context: Context) -> list[Node]:
+    callees = chain.from_iterable(context.callees.values())
+    return list(chain(*context.made.values(), *map(_nodes_in, callees)))
 
 
 def _kernel(node: Node) -> Instruction:

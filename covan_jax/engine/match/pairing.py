@@ -7,6 +7,7 @@ are paired from the outputs down, each by the users that it has.
 from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from itertools import chain
 
 from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
 from covan_jax.engine.graph.actions import Kind
@@ -175,7 +176,7 @@ class _Pairer:
         def outline(node: Node, operands: tuple[Node, ...]) -> Hashable:
             return node.action, group(node), *[(o.action, group(o)) for o in operands]
 
-        taken = {old for olds in self.partners.values() for old in olds}
+        taken = set(chain.from_iterable(self.partners.values()))
         left = [old for old in self.change.died[::-1] if old not in taken]
         olds = {outline(old, self.change.old_operands(old)): old for old in left}
         for node in news:
@@ -186,7 +187,8 @@ class _Pairer:
     def _settle_survivors(self) -> None:
         """A survivor carries on itself too, if a user that does so still reads it."""
         partners, was_live = self.partners, self.change.was_live
-        for old in [old for olds in partners.values() for old in olds if old.live]:
+        taken = dict.fromkeys(chain.from_iterable(partners.values()))
+        for old in [old for old in taken if old.live]:
             partners.setdefault(old, [] if old.action.silent else [old])
         doubtful = {node for node, olds in partners.items() if node not in olds and was_live(node)}
         roots = set(self.change.old.roots()) & set(self.change.new.roots()) if doubtful else set()
