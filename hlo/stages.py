@@ -45,7 +45,7 @@ def parse_stages(stages: Iterable[Stage]) -> Generator[Module, None, None]:
 def parse_stages_ahead(stages: Sequence[Stage]) -> Generator[Module, None, None]:
     """As `parse_stages`, but another process parses the later stages while the earlier are used.
 
-    That process takes a tenth of a second to start, and ends when this generator is closed.
+    That process pays off on a large dump only. It ends when this generator is closed.
 
     Args:
         stages: Those of one compilation, in order; at least one.
@@ -89,7 +89,7 @@ def _worker(stages: Sequence[Stage], file: str) -> Iterator[subprocess.Popen[byt
 
     Through a pipe it could not run far ahead, and would hold its memory for longer.
     """
-    paths = [stage.path for stage in stages]
+    paths = [str(stage.path) for stage in stages]
     command = [sys.executable, "-P", "-c", "from hlo.stages import _serve; _serve()", file, *paths]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     # In a session of its own, Ctrl-C reaches only this process.

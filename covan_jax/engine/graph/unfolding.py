@@ -4,12 +4,13 @@ Each call site gets its own nodes, and tuples dissolve. A line that is as it was
 If what it reads has been replaced the node is rewired, and the lines that read it are not visited.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import chain, count
 
 from covan_jax.engine.graph import loops
-from covan_jax.engine.graph.actions import Action, Kind
+from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.alphabet import Actions
+from covan_jax.engine.graph.ledger import Ledger
 from covan_jax.engine.graph.nodes import Context, Loop, Node, Value
 from hlo import Computation, Instruction, Module, Shape, leaves, opcodes, semantics, shaped_like
 
@@ -17,27 +18,18 @@ from hlo import Computation, Instruction, Module, Shape, leaves, opcodes, semant
 _COMBINED = opcodes.COLLECTIVES - {"all-to-all", "ragged-all-to-all"}
 
 
-class Unfolding:
-    """The nodes of the latest module.
-
-    `effects` and `loops` always hold those of the nodes that are not removed. `added` and
-    `rewired` tell what the latest `update` did.
-    """
+class Unfolding(Ledger):
+    """The nodes of the latest module."""
 
     def __init__(self, actions: Actions) -> None:
+        super().__init__()
         self.actions = actions
         self.entry = Context()
         self.arguments: list[Value] = []
         self.outputs: list[Node] = []
-        self.effects: dict[Node, None] = {}
-        self.loops: dict[Context, Loop] = {}  # by their tests
-        self.added: list[Node] = []
-        self.rewired: dict[Node, tuple[Node, ...]] = {}  # with the operands that each had
-        self._removed: list[Node] = []  # and not yet released
         self._computations: set[Computation] = set()
         self._changed: set[str] = set()  # computations that differ, or call one that does
         self._module: Module
-        self._made: list[Node] = []  # by the line that is being unfolded
 
     def update(self, module: Module) -> None:
         self._module, self.added, self.rewired = module, [], {}
@@ -60,12 +52,6 @@ class Unfolding:
         for argument in self.arguments:
             self._remove(leaves(argument))
         self.entry, self.arguments = Context(), []
-
-    def release_removed(self) -> None:
-        """Call this once the stage before is no longer needed."""
-        for node in self._removed:
-            node.release()
-        self._removed = []
 
     def close(self) -> None:
         """Forget which line made what. No update or listing can follow."""
@@ -133,64 +119,6 @@ class Unfolding:
                     self._remove_callees(context, name)
         context.computation = computation
         return stale | lines
-
-    def _rewire(self, earlier: tuple[Node, ...], operands: tuple[Value, ...]) -> bool:
-        """Give a line's one node other operands. False if it has to be made again."""
-        node = earlier[0]
-        if len(earlier) > 1 or node.action.kind is not Kind.WORK or not node.live:
-            return False
-        if node.context.library_call or len(operands) != len(node.operands):
-            return False
-        for operand, former in zip(operands, node.operands):
-            if type(operand) is not Node or operand.shape is not former.shape:
-                return False
-        self.rewired.setdefault(node, node.operands)
-        node.operands = operands
-        return True
-
-    def _remove(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            node.removed = True
-            self._removed.append(node)
-            if node.action.effect:
-                self.effects.pop(node, None)
-
-    def _remove_callees(self, context: Context, name: str) -> None:
-        for callee in context.callees.pop(name, ()):
-            self._remove_context(callee)
-
-    def _remove_context(self, context: Context) -> None:
-        if loop := self.loops.pop(context, None):
-            self._remove(loop.carries)
-        for nodes in context.made.values():
-            self._remove(nodes)
-        for name in list(context.callees):
-            self._remove_callees(context, name)
-
-    def _node(
-        self,
-        action: Action,
-        operands: tuple[Node, ...],
-        shape: Shape,
-        line: Instruction,
-        context: Context,
-    ) -> Node:
-        node = Node(action, operands, shape, context.library_call or line, context)
-        self._made.append(node)
-        self.added.append(node)
-        if action.effect:
-            self.effects[node] = None
-        return node
-
-    def _callees(self, line: Instruction, context: Context) -> list[Context]:
-        """Those of the line that had this name, if there was one."""
-        callees = context.callees.get(line.name)
-        if callees is None or len(callees) != len(line.called):
-            self._remove_callees(context, line.name)
-            callees = context.callees[line.name] = [Context(line, context) for _ in line.called]
-        for callee in callees:
-            callee.caller = line
-        return callees
 
     def _work(self, line: Instruction, operands: tuple[Value, ...], context: Context) -> Value:
         operation = line.operation
@@ -357,15 +285,6 @@ class Unfolding:
         updates = list(leaves(self._run(body, self._module[line.called[1]], [state])))
         whole = semantics.Bound(line, [line.shape], self._module)
         return Loop(test, whole, starts, carries, updates, condition)
-
-    def _tie(self, loop: Loop) -> None:
-        """Close the cycles."""
-        for start, carry, update in zip(loop.starts, loop.carries, loop.updates):
-            operands = start, update, loop.condition
-            if not carry.action.silent and operands != carry.operands:
-                if carry.live:
-                    self.rewired.setdefault(carry, carry.operands)
-                carry.operands = operands
 
 
 def _bind(values: dict[str, Value], name: str, shape: Shape, value: Value, moved: set[str]) -> None:
