@@ -104,7 +104,7 @@ class Record(InstructionQueries):
 
     @cached_property
     def _user_lines(self) -> list[Line | None]:
-        return [frame and Line(frame.file, frame.line) for frame in self._user_frames]
+        return [Line(frame.file, frame.line) if frame else None for frame in self._user_frames]
 
     def user_frame(self, equation: int) -> Frame | None:
         """An equation's innermost frame in the user's code, or else its outermost."""
