@@ -115,7 +115,7 @@ def _filter_jit_around(fn: Any, inner: Function) -> Function:
     return boxing
 
 
-class _Box(jax.numpy.float32.dtype.type):  # type: ignore[misc, name-defined]
+class _Box(jax.numpy.float32.dtype.type):  # type: ignore[misc]
     """A NumPy scalar, which Equinox counts as an array."""
 
     content: jax.ShapeDtypeStruct
