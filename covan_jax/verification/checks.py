@@ -88,7 +88,7 @@ def _verify_program(program: "RunnableProgram", stages: Stages, every: bool) -> 
     _check_stages([original], program.compilation.holders, every, result)
     fused = departures.explain(comparison, original, result, program.check_kernels)
     nonfinite.report(original, comparison.non_finite, fused, result)
-    result.resolution = original.resolution()
+    result.resolution = original.resolution(result.verdict == "same")
     return result
 
 
@@ -106,11 +106,14 @@ def _verify_dump(
         for k, inputs in enumerate(invented_inputs(stages.first))
     ]
     _check_stages(originals, Holders(record), every, result)
-    main = originals[0]
-    compared = {k for original in originals for k in original.compared.get(stages.last, ())}
-    unknown = [k for k in range(len(main.first.output_types)) if k not in compared]
-    departures.report_unknown(unknown, main, result)
-    result.resolution = main.resolution()
+    # The large inputs are left out here: they make most programs ill-conditioned.
+    comparisons = {original: outputs.compare_last_stage(original) for original in originals[:2]}
+    unknown = set.intersection(*(set(comparison.unknown) for comparison in comparisons.values()))
+    departures.report_unknown(sorted(unknown), originals[0], result)
+    for original, comparison in comparisons.items():
+        if comparison.departure and result.verdict == "same":
+            departures.blame_pass(comparison.departure, original, result)
+    result.resolution = originals[0].resolution(result.verdict == "same")
     return result
 
 

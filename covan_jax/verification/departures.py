@@ -24,7 +24,7 @@ def explain(
         return ()
     is_evaluated = departure.key in original.first.outputs
     if is_evaluated and not departure.is_shown_by(original.first):
-        if _blame_pass(departure, original, result):
+        if blame_pass(departure, original, result):
             return ()
         if multiply_adds := fused.find(stages, original.inputs, departure):
             _report_fused(multiply_adds[-1], departure, result)
@@ -49,7 +49,8 @@ def report_unknown(outputs: Sequence[int], original: Original, result: Verificat
         result.add("unevaluated", f"{which} {numbers} could not be compared: {reason}.")
 
 
-def _blame_pass(departure: Departure, original: Original, result: Verification) -> bool:
+def blame_pass(departure: Departure, original: Original, result: Verification) -> bool:
+    """Add a finding for the first stage that shows it. False if not even the last does."""
     stages = original.stages
 
     def shows_it(number: int) -> bool | None:

@@ -82,7 +82,7 @@ def _departure(
     original: Original, key: Hashable, found: Array, witnesses: list[Observation]
 ) -> Departure | None:
     """The first witness is the one that the user can see, if there is one."""
-    difference = one_sided(witnesses[0], found)
+    difference = None if original.inputs.invented else one_sided(witnesses[0], found)
     if difference and witnesses[0] is original.first.outputs.get(key):
         # Eager JAX would have shown whether this machine takes subnormal numbers for zeros.
         witnesses = [original.flushed.outputs.get(key, witnesses[0])]

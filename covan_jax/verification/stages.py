@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import sqrt
 
 import numpy as np
 
@@ -113,8 +114,7 @@ class Stages:
 class Original:
     """The first stage on some inputs: its outputs by number, and samples by `sample_key`.
 
-    `outcomes` and `compared` have an entry for each stage that has been compared with it, and for
-    no other.
+    `outcomes` has an entry for each stage that has been compared with it, and for no other.
     """
 
     def __init__(self, stages: Stages, inputs: Inputs, with_samples: bool) -> None:
@@ -123,7 +123,6 @@ class Original:
         self._own_samples: set[Hashable] = set()
         self.reference = Reference(self._evaluate)
         self.outcomes: dict[int, Difference | str | None] = {}  # by stage; text says why not known
-        self.compared: dict[int, list[Hashable]] = {}  # by stage, the outputs that could be
 
     def _evaluate(self, trial: int | None) -> Observed:
         samples: dict[Hashable, Observation] = {}
@@ -194,8 +193,10 @@ class Original:
     def far_apart(self, expected: Observation, found: Array) -> Difference | None:
         return far_apart(expected, found, self.coarsest)
 
-    def resolution(self) -> float | None:
-        return self.reference.resolution(self.first.outputs)
+    def resolution(self, is_near: bool) -> float | None:
+        """Outputs that are not `far_apart` were held to that limit too, however wide the other."""
+        tolerance = self.reference.resolution(self.first.outputs)
+        return min(tolerance, 2 * sqrt(self.coarsest)) if tolerance and is_near else tolerance
 
     @cached_property
     def comparable(self) -> list[Hashable]:
@@ -217,7 +218,6 @@ class Original:
     def evaluate(self, number: int, see: See | None = None) -> Evaluation:
         evaluation = self.stages.evaluate(number, self.inputs, None, see)
         outputs = self.outputs_of(evaluation)
-        self.compared[number] = list(outputs)
         differences = (self.reference.difference(k, x) for k, x in outputs.items())
         self.outcomes[number] = next(filter(None, differences), None)
         is_whole = outputs and all(k in outputs for k in self.comparable if isinstance(k, int))
