@@ -1,8 +1,8 @@
 """How often verify is wrong, and how it grows with the job.
 
-python -m benchmarks.verify correct [N]   exits with 1 on a false mismatch, or over 5% inconclusive
-python -m benchmarks.verify arguments     exits with 1 if ten times as many take 12 times as long
-python -m benchmarks.verify memory        exits with 1 if it needs over 8 times its input
+python -m benchmarks.verify correct [NAME...]  exits with 1 on a false mismatch, or 5% inconclusive
+python -m benchmarks.verify arguments          exits with 1 if 10 times as many take over 12 times
+python -m benchmarks.verify memory             exits with 1 if it needs over 8 times its input
 """
 
 import resource
@@ -19,21 +19,23 @@ import covan_jax as covan
 from tests import library_programs, real_programs, workloads
 from tests.verification.correct import parts_by_a_nan, strained_program
 
+RANDOM_PROGRAMS = 200
 REAL = "linen_bf16 nnx_convolutions equinox_recurrent control_flow sampling indexing spectral"
 REAL += " linear_algebra callbacks"
 LIBRARIES = "diffrax_training diffrax_stiff diffrax_stochastic numpyro_svi blackjax_nuts"
 LIBRARIES += " optimistix_least_squares optimistix_bfgs optimistix_newton"
 
 
-def correct(random_programs="200"):
-    makers = {name: getattr(real_programs, name) for name in REAL.split()}
-    makers |= {name: getattr(library_programs, name) for name in LIBRARIES.split()}
+def correct(*names):
+    """A number names a random program."""
+    makers = {str(n): partial(strained_program, n) for n in range(RANDOM_PROGRAMS)}
     makers |= {name: getattr(workloads, name) for name in workloads.NAMES}
-    makers |= {f"random {n}": partial(strained_program, n) for n in range(int(random_programs))}
+    makers |= {name: getattr(real_programs, name) for name in REAL.split()}
+    makers |= {name: getattr(library_programs, name) for name in LIBRARIES.split()}
     verdicts = Counter()
-    for name, make in makers.items():
+    for name in names or makers:
         try:
-            fn, args = make()
+            fn, args = makers[name]()
         except ImportError as error:
             print(f"{name} is left out: {error}")
             continue
@@ -44,7 +46,6 @@ def correct(random_programs="200"):
         if verdict != "same":
             print(f"{name}: {verdict}. {result.findings[0].message}", flush=True)
         verdicts[verdict] += 1
-        jax.clear_caches()
     print(f"of {verdicts.total()} programs: {dict(verdicts)}")
     return verdicts["mismatch"] > 0 or verdicts["inconclusive"] > 0.05 * verdicts.total()
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+import hlo
 from covan_jax.terminal import listed
 from covan_jax.verification import fused, rewrites
 from covan_jax.verification.evaluation import Inputs
-from covan_jax.verification.fused import MultiplyAdd
+from covan_jax.verification.fused import Fusing, MultiplyAdd
 from covan_jax.verification.outputs import Comparison, Departure
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Verification
@@ -19,15 +20,16 @@ def explain(
 ) -> Sequence[MultiplyAdd]:
     """Add the findings of a comparison. Gives the multiply-adds that were found to be fused."""
     report_unknown(comparison.unknown, original, result)
-    departure, stages = comparison.departure, original.stages
+    departure = comparison.departure
     if departure is None or result.verdict == "mismatch":
         return ()
     is_evaluated = departure.key in original.first.outputs
     if is_evaluated and not departure.is_shown_by(original.first):
         if blame_pass(departure, original, result):
             return ()
-        if multiply_adds := fused.find(stages, original.inputs, departure):
-            _report_fused(multiply_adds[-1], departure, result)
+        if multiply_adds := _find_fused(departure, original):
+            effect = f"{departure.output}, {departure.difference}"
+            fused.report(multiply_adds[-1], effect, result, departure.is_mismatch)
             return multiply_adds
     if departure.is_mismatch and departure.question:
         check_kernels(original.inputs, result, departure.question)
@@ -65,16 +67,10 @@ def blame_pass(departure: Departure, original: Original, result: Verification) -
     return True
 
 
-def _report_fused(culprit: MultiplyAdd, departure: Departure, result: Verification) -> None:
-    record, rows = result.record, result.record.tables.instructions
-    numbers = {record.name_of(number): number for number in range(len(rows))}
-    addition, product = numbers[culprit.addition.name], numbers[culprit.path[0].name]
-    result.add(
-        "kernel",
-        f"The kernel {rows[rows[addition].kernel].id} computes a multiply and the "
-        f"{culprit.addition.opcode} after it as one fused multiply-add, which does not round the "
-        f"product. So in {departure.output}, {departure.difference}.",
-        rows[addition].equations + rows[product].equations,
-        is_mismatch=departure.is_mismatch,
-        instruction=addition,
-    )
+def _find_fused(departure: Departure, original: Original) -> list[MultiplyAdd]:
+    stages = original.stages
+
+    def reproduces(fusing: Fusing) -> bool:
+        return departure.is_shown_by(stages.evaluate(stages.last, original.inputs, around=fusing))
+
+    return fused.find(hlo.instructions_by_name(stages.module(stages.last)), reproduces)

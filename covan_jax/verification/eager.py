@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import jax
+import numpy as np
 
 from covan_jax.capture import internals
 from covan_jax.errors import CovanError
@@ -68,6 +69,12 @@ def _steps(block: Block) -> list[tuple[Block, set[Any]]]:
     return steps[::-1]
 
 
+def as_in_hlo(leaf: Any) -> Array:
+    """The gradient of an integer has the type `float0`, which is lowered to booleans."""
+    x = on_host(leaf)
+    return np.zeros(x.shape, bool) if x.dtype == jax.dtypes.float0 else x
+
+
 def check_jaxpr(
     compilation: Compilation, leaves: Sequence[Any], original: Original, result: Verification
 ) -> Outputs:
@@ -84,7 +91,7 @@ def check_jaxpr(
     try:
         plan.want(program, program.jaxpr.outvars)
         outputs: dict[Hashable, Array] = {
-            k: on_host(output.array) for k, output in enumerate(run(lambda *_: None))
+            k: as_in_hlo(output.array) for k, output in enumerate(run(lambda *_: None))
         }
     except (CovanError, NotImplementedError, ValueError, jax.errors.JaxRuntimeError) as error:
         # Such as a kernel for a GPU that is not here.
@@ -122,10 +129,10 @@ def _finder(compilation: Compilation, original: Original, culprits: list[int]) -
         if culprits or statement.kind != "leaf" or len(results) != 1:
             return
         for origin in compilation.holders.result_origins(statement.number, 0)[:1]:
-            key = original.sample_key(tables.origins[origin].id, runs[origin])
+            key = original.sample_key(tables.origins[origin].id, 0, runs[origin])
             runs[origin] += 1
             if key in reference.tensors and reference.difference(
-                key, sample(on_host(results[0].array))
+                key, sample(as_in_hlo(results[0].array))
             ):
                 culprits.extend([*removed_before(statement.number), statement.number])
 

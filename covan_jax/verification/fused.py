@@ -1,26 +1,26 @@
-"""Finds the fused multiply-add behind an output, by evaluating the last stage with and without it.
+"""Finds the fused multiply-add behind a real result, by evaluating the HLO with and without it.
 
 A code generator may compute `a * b + c` with one rounding, though no HLO says so.
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import hlo
-from covan_jax.verification.evaluation import Inputs
-from covan_jax.verification.outputs import Departure
-from covan_jax.verification.stages import Stages
-from hlo import Instruction, Module
+from covan_jax.verification.verdict import Verification
+from hlo import Instruction
 from hlo.semantics import Bound, Value
 from hlo.semantics.interpreter import Compute
+from hlo.semantics.values import Array, storage_dtype
 
 # In a kernel's code these are gone, or folded into the multiply-add.
 _TRANSPARENT = frozenset(
     {"bitcast", "broadcast", "copy", "negate", "reshape", "reverse", "slice", "transpose"}
 )
+_SHORT_SUM = 64  # terms. XLA splits a longer one, in an order that it does not state.
 
 
 class MultiplyAdd(NamedTuple):
@@ -29,45 +29,79 @@ class MultiplyAdd(NamedTuple):
 
 
 class Fusing:
-    """An `around` for `Evaluation`, that gives some additions what their product lost."""
+    """Stands before `Rounding`, and gives some additions their product unrounded."""
 
     def __init__(self, fused: Sequence[MultiplyAdd]) -> None:
         self._products = {each.addition.name: each.path[-1].name for each in fused}
         self._on_the_way = {instruction.name for each in fused for instruction in each.path}
-        self._lost: dict[str, Any] = {}
+        self._unrounded: dict[str, Any] = {}
 
     def __call__(self, bound: Bound, operands: Sequence[Any], compute: Compute) -> Value:
-        instruction = bound.instruction
-        if product := self._products.get(instruction.name):
-            k, operands = instruction.operands.index(product), list(operands)
-            operands[k] = operands[k].astype(np.longdouble) + self._lost[product]
-        value = compute(operands)
-        if instruction.name in self._on_the_way and instruction.opcode == "multiply":
-            lost = operands[0].astype(np.longdouble) * operands[1] - value
-            self._lost[instruction.name] = np.nan_to_num(lost).astype(operands[0].dtype)
-        elif instruction.name in self._on_the_way:
-            self._lost[instruction.name] = compute([self._lost[instruction.operands[0]]])
-        return value
+        name, opcode = bound.instruction.name, bound.instruction.opcode
+        if name in self._on_the_way and opcode == "multiply":
+            self._unrounded[name] = operands[0].astype(np.longdouble) * operands[1]
+        elif name in self._on_the_way:
+            x = np.asarray(self._unrounded[bound.instruction.operands[0]])
+            self._unrounded[name] = -x if opcode == "negate" else compute([x])
+        elif product := self._products.get(name):
+            operands = list(operands)
+            operands[bound.instruction.operands.index(product)] = np.asarray(
+                self._unrounded[product]
+            )
+        return _summed(bound, *operands) if _is_short_sum(bound) else compute(operands)
 
 
-def find(stages: Stages, inputs: Inputs, departure: Departure) -> list[MultiplyAdd]:
-    """As few as reproduce the real output; the last of them is needed for that. [] if none do."""
+def _is_short_sum(bound: Bound) -> bool:
+    instruction = bound.instruction
+    if instruction.opcode != "reduce" or instruction.shape.dtype not in ("f32", "f64"):
+        return False
+    return bound.called[0].combiner == "add" and bool(bound.reads and bound.reads[0] <= _SHORT_SUM)
 
-    def reproduces(fused: Sequence[MultiplyAdd]) -> bool:
-        return departure.is_shown_by(stages.evaluate(stages.last, inputs, around=Fusing(fused)))
 
-    choices = list(_choices(stages.module(stages.last)))
+def _summed(bound: Bound, x: Array, total: Array) -> Array:
+    """Term by term, as a kernel's loop does it."""
+    shape, axes = bound.instruction.shape, hlo.ints(bound.instruction.attributes["dimensions"])
+    terms = np.moveaxis(x, sorted(axes), range(len(axes)))
+    total = np.broadcast_to(total, shape.dims)
+    for at in np.ndindex(terms.shape[: len(axes)]):
+        total = np.asarray(total + terms[at], storage_dtype(shape.dtype))
+    return total
+
+
+def find(
+    instructions: Mapping[str, Instruction], reproduces: Callable[[Fusing], bool]
+) -> list[MultiplyAdd]:
+    """As few as reproduce a real result; the last of them is needed for that. [] if none do."""
+    choices = list(_choices(instructions))
     for side in 0, -1:  # of two products, either may be the fused one
         fused = [choice[side] for choice in choices]
-        if fused and reproduces(fused):
-            count = bisect_left(range(len(fused)), True, key=lambda n: reproduces(fused[:n]))
+        if fused and reproduces(Fusing(fused)):
+            count = bisect_left(
+                range(len(fused)), True, key=lambda n: reproduces(Fusing(fused[:n]))
+            )
             return fused[:count]
     return []
 
 
-def _choices(module: Module) -> Iterator[list[MultiplyAdd]]:
-    """For each addition inside a kernel, the products that it could take unrounded."""
-    instructions = hlo.instructions_by_name(module)
+def report(
+    culprit: MultiplyAdd, effect: str, result: Verification, is_mismatch: bool = True
+) -> None:
+    record, rows = result.record, result.record.tables.instructions
+    numbers = {record.name_of(number): number for number in range(len(rows))}
+    addition, product = numbers[culprit.addition.name], numbers[culprit.path[0].name]
+    result.add(
+        "kernel",
+        f"The kernel {rows[rows[addition].kernel].id} computes a multiply and the "
+        f"{culprit.addition.opcode} after it as one fused multiply-add, which does not round the "
+        f"product. So in {effect}.",
+        rows[addition].equations + rows[product].equations,
+        is_mismatch=is_mismatch,
+        instruction=addition,
+    )
+
+
+def _choices(instructions: Mapping[str, Instruction]) -> Iterator[list[MultiplyAdd]]:
+    """For each addition, the products that it could take unrounded."""
 
     def path_to(name: str) -> tuple[Instruction, ...]:
         path = [instructions[hlo.split_operand(name)[0]]]
@@ -76,7 +110,11 @@ def _choices(module: Module) -> Iterator[list[MultiplyAdd]]:
         return tuple(path)
 
     for instruction in instructions.values():
-        if instruction.opcode in ("add", "subtract") and instruction.shape.dtype.startswith("f"):
+        if instruction.opcode in (
+            "add",
+            "reduce",
+            "subtract",
+        ) and instruction.shape.dtype.startswith("f"):
             paths = map(path_to, instruction.operands)
             if choice := [MultiplyAdd(p, instruction) for p in paths if p[0].opcode == "multiply"]:
                 yield choice

@@ -10,13 +10,14 @@ from covan_jax import log
 from covan_jax.record.instructions import without_workspace
 from covan_jax.taps.executables import Compilation, Log, Probed
 from covan_jax.taps.probes import Outline, Probe, is_one_kernel
-from covan_jax.verification import capacity
+from covan_jax.verification import capacity, fused
 from covan_jax.verification.evaluation import Inputs, is_uninitialised
 from covan_jax.verification.library import RealCall, signature
 from covan_jax.verification.verdict import Tally, Verification
 from hlo import Instruction, Shape, leaves
-from hlo.semantics import Bound, Unsupported
+from hlo.semantics import Bound, Unsupported, Value
 from hlo.semantics.comparison import Difference, Observation, Observed, Question, Reference
+from hlo.semantics.interpreter import Compute, Interceptor
 from hlo.semantics.rounding import compact_dtype
 from hlo.semantics.values import Array
 
@@ -114,25 +115,18 @@ def check_kernels(
         capacity.check_steps(steps)
         for number in batch:
             kernel = kernels[number]
+            runs = (_Run(compilation.outline, kernel, logs, k, inputs) for k in kernel.runs(logs))
             try:
-                differences = (
-                    _difference(compilation.outline, kernel, logs, run, inputs, question)
-                    for run in kernel.runs(logs)
-                )
-                difference = next(filter(None, differences), None)
+                wrong = next((run for run in runs if run.differs(question)), None)
             except Unsupported as error:
                 tally.skip(str(error))
                 continue
             if kernel.runs(logs):
-                tally.count(difference)
+                tally.count(wrong)
             else:
                 tally.skip("it did not run on these inputs")
-            if difference:
-                row = compilation.record.tables.instructions[number]
-                message = (
-                    f"The code of the kernel {row.id} disagrees with its own HLO: {difference}."
-                )
-                result.add("kernel", message, row.equations, instruction=number)
+            if wrong:
+                wrong.report(number, result, is_rounding=question is not None)
                 if question:
                     return
 
@@ -170,29 +164,53 @@ def _batches(outline: Outline, kernels: dict[int, _Tapped]) -> Iterator[list[int
         yield batch
 
 
-def _difference(
-    outline: Outline,
-    kernel: _Tapped,
-    logs: dict[Probe, Log],
-    run: int,
-    inputs: Inputs,
-    question: Question | None,
-) -> Difference | None:
-    instruction = kernel.instruction
-    operands = [
-        hlo.shaped_like(kernel.shapes[name], kernel.arrays(name, logs, run))
-        for name in instruction.operands
-    ]
+class _Run:
+    """One real execution of a kernel. Once it `differs`, `_wrong` has the result and how."""
 
-    def evaluate(trial: int | None) -> Observed:
-        bound = Bound(instruction, kernel.operand_shapes, outline.module, inputs.rounding(trial))
-        pairs = enumerate(zip(leaves(bound.compute(operands)), instruction.shape.leaves()))
+    def __init__(
+        self, outline: Outline, kernel: _Tapped, logs: dict[Probe, Log], run: int, inputs: Inputs
+    ) -> None:
+        self._module, self._kernel, self._inputs = outline.module, kernel, inputs
+        instruction = kernel.instruction
+        self._operands = [
+            hlo.shaped_like(kernel.shapes[name], kernel.arrays(name, logs, run))
+            for name in instruction.operands
+        ]
+        count = len(without_workspace(instruction.opcode, instruction.shape))
+        self._results = list(kernel.arrays(instruction.name, logs, run))[:count]
+        self._wrong: tuple[int, Difference]
+
+    def _bound(self, step: Interceptor | None = None) -> Bound:
+        return Bound(self._kernel.instruction, self._kernel.operand_shapes, self._module, step)
+
+    def _evaluate(self, step: Interceptor) -> Observed:
+        shapes = self._kernel.instruction.shape.leaves()
+        pairs = enumerate(zip(leaves(self._bound(step).compute(self._operands)), shapes))
         return {k: Observation(x, shape.dtype) for k, (x, shape) in pairs}
 
-    reference = Reference(evaluate)
-    count = len(without_workspace(instruction.opcode, instruction.shape))
-    differences = (
-        question(reference.tensors[k], x) if question else reference.difference(k, x)
-        for k, x in zip(range(count), kernel.arrays(instruction.name, logs, run))
-    )
-    return next(filter(None, differences), None)
+    def differs(self, question: Question | None) -> bool:
+        reference = Reference(lambda trial: self._evaluate(self._inputs.rounding(trial)))
+        for k, x in enumerate(self._results):
+            if difference := reference.difference(k, x, question=question):
+                self._wrong = k, difference
+                return True
+        return False
+
+    def report(self, number: int, result: Verification, is_rounding: bool) -> None:
+        (k, difference), rounding = self._wrong, self._inputs.rounding(None)
+
+        def reproduces(fusing: fused.Fusing) -> bool:
+            def step(bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
+                return fusing(bound, operands, lambda xs: rounding(bound, xs, compute))
+
+            return difference.is_shown_by(self._evaluate(step)[k])
+
+        inside = self._bound().computations.values()
+        instructions = {i.name: i for computation in inside for i in computation.instructions}
+        if multiply_adds := fused.find(instructions, reproduces):
+            fused.report(multiply_adds[-1], f"its result, {difference}", result)
+            return
+        row = result.record.tables.instructions[number]
+        how = "rounds otherwise than" if is_rounding else "disagrees with"
+        message = f"The code of the kernel {row.id} {how} its own HLO: {difference}."
+        result.add("kernel", message, row.equations, instruction=number)

@@ -37,8 +37,11 @@ class Links:
     def __init__(self, holders: Holders, original: Original) -> None:
         self.holders, self.original, self.tables = holders, original, holders.tables
         self._by_id: defaultdict[str, list[Holder]] = defaultdict(list)
-        for holder in (holder for linked in holders.links.values() for holder in linked):
-            self._by_id[self.tables.instructions[holder.instruction].id].append(holder)
+        for number, instruction in enumerate(self.tables.instructions):
+            for link in dict.fromkeys(instruction.same_value):
+                if link.modes is not None and link.origin_modes is not None:
+                    shape = hlo.parse_shape(instruction.shape).leaves()[link.result]
+                    self._by_id[instruction.id].append(Holder(number, link, shape))
         # By holder, run and device.
         self._samples: defaultdict[Holder, dict[int, dict[int, Array]]] = defaultdict(dict)
         self._parts: dict[Hashable, list[_Part]] = {}
@@ -50,7 +53,7 @@ class Links:
         arrays, taken = list(leaves(seen.value)), dict[Hashable, Array]()
         for holder in self._by_id[seen.id]:
             x = arrays[holder.link.result]
-            if isinstance(x, np.ndarray) and x.size:
+            if isinstance(x, np.ndarray) and holder.shape.size:
                 part = self._parts_of(holder)[seen.device]
                 if (key := (holder.link.result, id(part))) not in taken:
                     taken[key] = x.flat[part.positions]
@@ -59,7 +62,7 @@ class Links:
     def _parts_of(self, holder: Holder) -> list[_Part]:
         """By device."""
         link, devices = holder.link, self.original.stages.devices
-        shard = getattr(link, "shard", None)
+        shard = link.shard
         origin = self.tables.origins[link.origin].shape if shard else None
         key = link.origin_modes, link.modes, shard, origin
         if key in self._parts:
@@ -84,12 +87,15 @@ class Links:
             origin = self.tables.origins[holder.link.origin].id
             own = self.tables.instructions[holder.instruction].id
             runs = [
-                k for k in samples if original.sample_key(origin, k) in original.reference.tensors
+                k
+                for k in samples
+                if original.sample_key(origin, holder.link.origin_result, k)
+                in original.reference.tensors
             ]
             in_step = final.executions[own, 0] == original.first.executions[origin, 0]
             differences = (self._difference(holder, origin, run) for run in runs)
             if not runs:
-                tally.skip("its tensor in the first stage was not evaluated, or is in a tuple")
+                tally.skip("its tensor in the first stage was not evaluated")
             elif in_step:
                 difference = next(filter(None, differences), None)
                 tally.count(difference)
@@ -125,11 +131,14 @@ class Links:
     ) -> Iterator[tuple[Hashable, Array]]:
         """The origin's sample as each set of replicas has it. What none of them holds agrees."""
         held, parts = self._samples[holder][run], self._parts_of(holder)
-        shard, tensors = getattr(holder.link, "shard", None), self.original.reference.tensors
+        shard, tensors = holder.link.shard, self.original.reference.tensors
         replicas: Counter[Hashable] = Counter()
         claims: dict[tuple[Hashable, int], Array] = {}
         for group in (shard and shard.summed) or [[device] for device in held]:
-            key, part = self.original.sample_key(origin, run, group[0]), parts[group[0]]
+            key, part = (
+                self.original.sample_key(origin, holder.link.origin_result, run, group[0]),
+                parts[group[0]],
+            )
             if key not in tensors or not all(device in held for device in group):
                 continue
             expected, x = tensors[key].values, held[group[0]]

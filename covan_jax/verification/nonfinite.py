@@ -48,6 +48,11 @@ class Cause:
     def is_argument(self) -> bool:
         return self.instruction.opcode == "parameter"
 
+    @property
+    def is_filled_in(self) -> bool:
+        """As a failed factorisation or an index out of range does."""
+        return self.instruction.opcode == "select"
+
     def __str__(self) -> str:
         if self.is_argument:
             return f"{'a NaN' if self.is_nan else 'an infinity'} in an argument"
@@ -197,11 +202,13 @@ def _causes(
 def _add(
     causes: Counter[Cause], equations_of: Callable[[str], tuple[int, ...]], result: Verification
 ) -> None:
+    def line(cause: Cause) -> str:
+        return str(next(filter(None, map(result.record.line_of, equations_of(cause.id))), cause.id))
+
     def place(cause: Cause) -> str:
         equations = equations_of(cause.id)
-        line = next(filter(None, map(result.record.line_of, equations)), cause.id)
         derived = equations and all(_is_derivative(result.record, e) for e in equations)
-        return f"the derivative of {line}" if derived else str(line)
+        return f"the derivative of {line(cause)}" if derived else line(cause)
 
     firsts: dict[tuple[str, bool], Cause] = {}  # a loop makes a cause in each iteration
     counts: Counter[Cause] = Counter()
@@ -210,10 +217,16 @@ def _add(
             counts[firsts.setdefault((cause.id, cause.is_nan), cause)] += count
     for cause in sorted(counts, key=lambda c: (not c.is_nan, -counts[c]))[:_MOST_REPORTED]:
         what = "NaNs" if cause.is_nan else "infinities"
-        source = str(cause) if cause.is_argument else f"{place(cause)}: {cause}"
         equations = equations_of(cause.id)
+        if cause.is_argument:
+            source = str(cause)
+        elif cause.is_filled_in and equations:
+            primitive = result.record.tables.equations[equations[0]].primitive
+            source = f"{place(cause)}: {primitive} fills them in"
+        else:
+            source = f"{place(cause)}: {cause}"
         if (before := cause.infinity) and not before.is_constant:
-            elsewhere = not before.is_argument and place(before) != place(cause)
+            elsewhere = not before.is_argument and line(before) != line(cause)
             source += f", after {before}" + (f" in {place(before)}" if elsewhere else "")
             equations += equations_of(before.id)
         result.non_finite = result.non_finite or f"the output has {what}, from {source}"

@@ -9,8 +9,8 @@ import numpy as np
 from covan_jax.verification.evaluation import Evaluation
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Tally
-from hlo.semantics.comparison import Difference, Observation, Question, distance, one_sided
-from hlo.semantics.values import Array, epsilon, hold
+from hlo.semantics.comparison import Difference, Observation, Question, one_sided
+from hlo.semantics.values import Array, epsilon
 
 Outputs = Mapping[Hashable, Array]
 
@@ -34,14 +34,11 @@ class Departure:
         return f"output {self.key}" if isinstance(self.key, int) else "a library call's operand"
 
     def is_shown_by(self, evaluation: Evaluation) -> bool:
-        """Whether its worst element is much nearer to what was found than to what was expected."""
         if self.key not in evaluation.outputs:
             return False
-        (first, dtype), worst = evaluation.outputs[self.key], self.difference
+        first, dtype = evaluation.outputs[self.key]
         copies = first, *evaluation.replicas.get(self.key, ())
-        values = hold([x[worst.index] for x in copies], dtype)
-        expected, found = hold([worst.expected, worst.found], dtype)
-        return bool(distance(values, found).min() < distance(expected, found) / 2)
+        return any(self.difference.is_shown_by(Observation(x, dtype)) for x in copies)
 
 
 @dataclass

@@ -13,7 +13,7 @@ from covan_jax.engine import Progress
 from covan_jax.errors import CovanError
 from covan_jax.taps.executables import Compilation, has_hook, on_host
 from covan_jax.verification import kernels
-from covan_jax.verification.eager import check_jaxpr
+from covan_jax.verification.eager import as_in_hlo, check_jaxpr
 from covan_jax.verification.evaluation import Inputs
 from covan_jax.verification.library import Library, LibraryOperand, RealCall
 from covan_jax.verification.outputs import Outputs
@@ -56,7 +56,7 @@ class RunnableProgram:
     def inputs(self, first: Module) -> Inputs:
         kept = iter(internals.kept_arguments(self.compilation.compiled, self.leaves))
         arrays = [
-            np.asarray(False if dtype == "token" else on_host(next(kept)), storage_dtype(dtype))
+            np.asarray(False if dtype == "token" else as_in_hlo(next(kept)), storage_dtype(dtype))
             for dtype in (parameter.shape.dtype for parameter in first.entry.parameters)
         ]
         platform = jax.devices()[0].platform.replace("gpu", "cuda")
@@ -72,10 +72,10 @@ class RunnableProgram:
     def check_kernels(
         self, inputs: Inputs, result: Verification, question: Question | None = None
     ) -> None:
-        if reason := self.why_untappable:
-            result.tally("kernels").skip(reason, len(self.record.kernels))
-        else:
+        if not self.why_untappable:
             kernels.check_kernels(self.compilation, self.leaves, inputs, result, question)
+        elif not question:
+            result.tally("kernels").skip(self.why_untappable, len(self.record.kernels))
 
     def check_jaxpr(self, original: Original, result: Verification) -> Outputs:
         return check_jaxpr(self.compilation, self.leaves, original, result)
@@ -97,9 +97,10 @@ class RunnableProgram:
 
 def _replicas(x: jax.Array) -> list[Array]:
     """The whole array as each set of replicas holds it. JAX itself shows only the first."""
-    copies = {0: on_host(x)}
-    for shard in x.addressable_shards:
+    copies = {0: as_in_hlo(x)}
+    shards = x.addressable_shards if isinstance(x, jax.Array) else ()
+    for shard in (shard for shard in shards if shard.replica_id):
         piece = on_host(shard.data)
-        if shard.replica_id and piece.tobytes() != copies[0][shard.index].tobytes():
+        if piece.tobytes() != copies[0][shard.index].tobytes():
             copies.setdefault(shard.replica_id, copies[0].copy())[shard.index] = piece
     return list(copies.values())

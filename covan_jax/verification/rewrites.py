@@ -73,16 +73,10 @@ def blame(stages: Stages, inputs: Inputs, number: int, question: Question | None
     for key, expected in reference.tensors.items():
         assert isinstance(key, tuple)
         if key in actual and actual[key].values.size == expected.values.size:
-            if difference := _difference(reference, key, actual[key].values, question):
+            if difference := reference.difference(key, actual[key].values, question=question):
                 return _of(stages, _events_behind([key[0].old], olds, agreeing, events), difference)
             agreeing.add(key[0].old)
     return _of(stages, _events_behind([old.entry.root.name], olds, agreeing, events), None)
-
-
-def _difference(
-    reference: Reference, key: Hashable, found: Array, question: Question | None
-) -> Difference | None:
-    return question(reference.tensors[key], found) if question else reference.difference(key, found)
 
 
 def _observe(
@@ -131,7 +125,7 @@ def _blame_partitioner(stages: Stages, inputs: Inputs, question: Question | None
             xs = shards.get(run._replace(name=candidate.name), [])
             if len(xs) == stages.devices:
                 copies = tilings(lost, stages.devices)[0].copies(xs)
-                each = (_difference(reference, run, x, question) for x in copies)
+                each = (reference.difference(run, x, question=question) for x in copies)
                 differences.append(next(filter(None, each), None))
         if differences and all(differences):
             made = made_for[lost.metadata] if lost.metadata else candidates[run.name]

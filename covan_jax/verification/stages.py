@@ -128,16 +128,26 @@ class Original:
         samples: dict[Hashable, Observation] = {}
 
         def see(seen: Seen) -> None:
-            x = seen.value
-            if seen.run < SAMPLED_EXECUTIONS and isinstance(x, np.ndarray) and x.size:
-                observation = Observation(sample(x), seen.instruction.shape.dtype)
-                if not seen.device:
-                    samples[seen.id, seen.run, 0] = observation
-                elif (key := (seen.id, seen.run, seen.device)) in self._own_samples or (
-                    trial is None and _differs(samples.get((seen.id, seen.run, 0)), observation)
-                ):
-                    self._own_samples.add(key)
-                    samples[key] = observation
+            if seen.run >= SAMPLED_EXECUTIONS:
+                return
+            if not isinstance(seen.value, tuple):
+                keep(seen, 0, seen.value, seen.instruction.shape)
+            elif seen.id in self._linked_tuples:
+                shapes = seen.instruction.shape.leaves()
+                for leaf, (x, shape) in enumerate(zip(hlo.leaves(seen.value), shapes)):
+                    keep(seen, leaf, x, shape)
+
+        def keep(seen: Seen, leaf: int, x: Array, shape: hlo.Shape) -> None:
+            if not isinstance(x, np.ndarray) or not shape.size:
+                return
+            key, observation = (
+                (seen.id, leaf, seen.run, seen.device),
+                Observation(sample(x), shape.dtype),
+            )
+            if seen.device and trial is None and _differs(samples.get((*key[:3], 0)), observation):
+                self._own_samples.add(key)
+            if not seen.device or key in self._own_samples:
+                samples[key] = observation
 
         if self.stages.partitioner and trial and trial >= _FIRST_PARTITIONED_TRIAL:
             return self._moved_as_partitioned(trial)
@@ -163,9 +173,16 @@ class Original:
                     moved[key] = Observation(x + np.where(np.isfinite(error), error, 0), dtype)
         return moved
 
-    def sample_key(self, name: str, run: int, device: int = 0) -> Hashable:
+    def sample_key(self, name: str, leaf: int, run: int, device: int = 0) -> Hashable:
         """Devices share the first one's, but in a `shard_map`."""
-        return name, run, device if (name, run, device) in self._own_samples else 0
+        own = name, leaf, run, device
+        return own if own in self._own_samples else (name, leaf, run, 0)
+
+    @cached_property
+    def _linked_tuples(self) -> set[str]:
+        tables = self.stages.record.tables
+        linked = {link.origin for row in tables.instructions for link in row.same_value}
+        return {tables.origins[n].id for n in linked if tables.origins[n].shape.startswith("(")}
 
     def furthest(self, key: Hashable, copies: Sequence[Array]) -> Array:
         """The replica of an output that is least like the reference."""

@@ -95,6 +95,11 @@ class Difference:
     expected: complex
     found: complex
 
+    def is_shown_by(self, other: Observation) -> bool:
+        """Whether a third tensor's worst element is much nearer to `found` than `expected` is."""
+        expected, found = hold([self.expected, self.found], other.dtype)
+        return bool(distance(other.block(self.index), found) < distance(expected, found) / 2)
+
     def __str__(self) -> str:
         return (
             f"{self.count:,} of {self.size:,} elements differ {self.how}, "
@@ -181,11 +186,15 @@ class Reference:
         self._spread: dict[Hashable, Array] = {}
         self._trials = 0
 
-    def difference(self, key: Hashable, found: Array, coarsest: float = 0) -> Difference | None:
-        """The elements of `found` that rounding does not explain.
+    def difference(
+        self, key: Hashable, found: Array, coarsest: float = 0, question: Question | None = None
+    ) -> Difference | None:
+        """The elements of `found` that rounding does not explain, or that fail another `question`.
 
         `coarsest` is the epsilon of a coarser type that they went through.
         """
+        if question:
+            return question(self.tensors[key], found)
         how = "by more than rounding explains"
         while difference := _beyond(how, self.tensors[key], found, self._tolerance(key, coarsest)):
             if self._trials == self._most_trials:

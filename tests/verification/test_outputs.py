@@ -44,6 +44,31 @@ def test_a_multiply_add_that_moves_an_output_far_is_inconclusive(fusing):
     assert "fused multiply-add" in result.findings[0].message
 
 
+def test_a_variance_that_fusing_makes_negative(fusing):
+    def f(x):
+        variance = (x * x).mean(1) - x.mean(1) ** 2
+        return jnp.sqrt(variance)
+
+    result = covan.verify(f, np.repeat(SIGMA[:, None], 7, 1))
+    assert result.verdict == "mismatch"
+    assert line(f, "variance =") in lines_of(result, "kernel")
+
+
+def test_a_gradient_that_is_zero_but_for_rounding_is_the_same():
+    def loss(weights, bias, x):
+        return jnp.square(jax.nn.softmax(x @ (x @ weights + bias).T) @ x).sum()
+
+    assert covan.verify(jax.grad(loss, (0, 1)), X / 4, X[0], X).verdict == "same"
+
+
+def test_tokens_and_the_gradients_of_integers():
+    def f(x, at):
+        jax.debug.callback(lambda _: None, x, ordered=True)
+        return x[at].sum()
+
+    assert covan.verify(jax.grad(f, (0, 1), allow_int=True), X, np.arange(3)).verdict == "same"
+
+
 def test_a_tolerance_that_proves_nothing_is_inconclusive_and_the_rewrite_is_named():
     def f(x):
         shifted = x + 12582912.0
