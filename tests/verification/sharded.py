@@ -22,7 +22,7 @@ import hlo
 from covan_jax.capture import capture
 from hlo import opcodes, semantics
 from tests import sharded_programs
-from tests.hlo.semantics.on_devices import DEVICES, on_devices, program_named
+from tests.hlo.semantics.on_devices import DEVICES, program_named
 from tests.taps.lines import line
 from tests.verification.helpers import lines_of
 
@@ -90,8 +90,11 @@ def plant(source, folder, arrays, seed):
     first = next(n for n, stage in enumerate(stages) if stage.pass_name == "spmd-partitioning")
 
     def outputs(text):
-        shards = on_devices(hlo.parse(text), arrays)
-        return np.concatenate([np.ravel(x) for output in shards for x in output])
+        module = hlo.parse(text)
+        shardings = (hlo.sharding(it.attributes["sharding"]) for it in module.entry.parameters)
+        shards = [semantics.split(x, each, DEVICES) for x, each in zip(arrays, shardings)]
+        results = semantics.run_on_devices(module, list(zip(*shards)))
+        return np.concatenate([np.ravel(x) for x in hlo.leaves(tuple(results))])
 
     for _ in range(20):
         number = rng.choice([first, rng.randrange(first, len(stages)), len(stages) - 1])
