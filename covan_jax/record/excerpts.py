@@ -34,7 +34,8 @@ def _excerpt(text: str, places: Iterable[tuple[int, str]]) -> str:
     kept: set[int] = set()
     for line, name in places:
         around = [span for span, node in functions if line in span and _may_be(node, name)]
-        kept.update(min(around, key=len) if around else [line])
+        innermost = min(around, key=len, default=range(line, line + 1))
+        kept.update(innermost)
     # To the eye of a pattern, `a /b/c` has a path in it.
     dividing = {
         node.right.lineno
