@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from covan_jax.tracking import trace as trace
     from covan_jax.tracking import track as track
     from covan_jax.verification import verify as verify
+    from covan_jax.verification import verify_against as verify_against
 
 _HOMES = {
     "CovanError": "errors",
@@ -32,6 +33,7 @@ _HOMES = {
     "trace": "tracking",
     "track": "tracking",
     "verify": "verification",
+    "verify_against": "verification",
 }
 
 __all__ = sorted(_HOMES)

@@ -16,6 +16,11 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--every-stage", action="store_true", help="evaluate every stage, however large the program"
     )
+    parser.add_argument(
+        "--against",
+        metavar="OTHER",
+        help="a second PROGRAM: find where the two give other values on the same inputs",
+    )
     common.add_module(parser)
     common.add_target(parser)
 
@@ -23,6 +28,8 @@ def configure(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     from covan_jax.verification import verify
 
+    if options.against is not None:
+        return _run_against(options)
     subject, args, path = options.subject, (), Path(options.subject)
     machine = {"target": options.target, "devices": options.devices}
     if common.is_program(subject):
@@ -32,5 +39,22 @@ def run(options: Namespace) -> int:
     with common.progress_bar("verifying") as progress:
         how = {"module": options.module, "every_stage": options.every_stage, "progress": progress}
         result = verify(subject, *args, **machine, **how)
+    common.show(result, options)
+    return int(result.verdict == "mismatch")
+
+
+def _run_against(options: Namespace) -> int:
+    from covan_jax.verification import verify_against
+
+    if options.every_stage or options.module is not None:
+        raise CovanError("--against compares two programs, and takes no --every-stage or --module")
+    for program in options.subject, options.against:
+        if not common.is_program(program):
+            raise CovanError(
+                f"--against runs both sides, and {program} is no PROGRAM (file.py:name)"
+            )
+    with common.progress_bar("comparing") as progress:
+        machine = {"target": options.target, "devices": options.devices}
+        result = verify_against(options.subject, options.against, **machine, progress=progress)
     common.show(result, options)
     return int(result.verdict == "mismatch")

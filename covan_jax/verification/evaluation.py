@@ -241,18 +241,24 @@ def invented_inputs(module: Module) -> Iterator[Inputs]:
     lengths = [n for shape in shapes for leaf in shape.leaves() for n in leaf.dims]
     longest = max([_SMALL_INTEGERS, *lengths])
 
-    def invent(shape: Shape, change: Callable[[Array], Array], below: int) -> Any:
-        if shape.is_tuple:
-            return tuple(invent(element, change, below) for element in shape.elements)
-        if not semantics.epsilon(shape.dtype):
-            # A scalar may be a trip count, and a long loop says no more than a short one.
-            below = below if shape.dims else min(below, _LARGEST_SCALAR)
-            return rng.integers(2 if shape.dtype == "pred" else below, size=shape.dims)
-        # A product with such a matrix keeps its operand's size, so deep networks do not saturate.
-        scale = max(shape.dims[-2], 1) ** -0.5 if len(shape.dims) > 1 else 1
-        real, imaginary = (change(rng.normal(0, scale, shape.dims)) for _ in range(2))
-        return real + 1j * imaginary if shape.dtype.startswith("c") else real
-
     kinds = (np.asarray, _SMALL_INTEGERS), (np.abs, longest), (lambda x: 30 * x, longest * 9 // 8)
     for change, below in kinds:
-        yield Inputs([invent(shape, change, below) for shape in shapes], invented=True)
+        yield Inputs([invent(rng, shape, change, below) for shape in shapes], invented=True)
+
+
+def invent(
+    rng: np.random.Generator,
+    shape: Shape,
+    change: Callable[[Array], Array] = np.asarray,
+    below: int = _SMALL_INTEGERS,
+) -> Any:
+    if shape.is_tuple:
+        return tuple(invent(rng, element, change, below) for element in shape.elements)
+    if not semantics.epsilon(shape.dtype):
+        # A scalar may be a trip count, and a long loop says no more than a short one.
+        below = below if shape.dims else min(below, _LARGEST_SCALAR)
+        return rng.integers(2 if shape.dtype == "pred" else below, size=shape.dims)
+    # A product with such a matrix keeps its operand's size, so deep networks do not saturate.
+    scale = max(shape.dims[-2], 1) ** -0.5 if len(shape.dims) > 1 else 1
+    real, imaginary = (change(rng.normal(0, scale, shape.dims)) for _ in range(2))
+    return real + 1j * imaginary if shape.dtype.startswith("c") else real

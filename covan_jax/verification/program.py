@@ -86,7 +86,7 @@ class RunnableProgram:
         if real is None:
             real = self.compilation.call(self.leaves)
         outputs: dict[Hashable, Array] = {
-            k: original.furthest(k, _replicas(x)) for k, x in enumerate(jax.tree.leaves(real))
+            k: original.furthest(k, replicas(x)) for k, x in enumerate(jax.tree.leaves(real))
         }
         for key in original.first.outputs:
             if isinstance(key, LibraryOperand):
@@ -95,7 +95,7 @@ class RunnableProgram:
         return outputs
 
 
-def _replicas(x: jax.Array) -> list[Array]:
+def replicas(x: jax.Array) -> list[Array]:
     """The whole array as each set of replicas holds it. JAX itself shows only the first."""
     copies = {0: as_in_hlo(x)}
     shards = x.addressable_shards if isinstance(x, jax.Array) else ()

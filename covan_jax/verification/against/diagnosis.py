@@ -1,0 +1,191 @@
+"""Says what is wrong with a tensor, as far as its values show it."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import hlo
+from covan_jax.verification.against.arrangement import agree, is_close, reordering, tolerance_of
+from covan_jax.verification.against.counterparts import (
+    Counterparts,
+    Match,
+    Reading,
+    Values,
+    View,
+    views,
+)
+from covan_jax.verification.against.parting import Parting
+from covan_jax.verification.against.tensors import Tensor, Trace, upstream
+from hlo import opcodes
+from hlo.semantics import Bound, Unsupported
+from hlo.semantics.values import Array
+
+_LARGEST_FACTOR = 4096  # by which one number is said to be a multiple of another
+
+
+class Diagnosis(NamedTuple):
+    """The tensors to look at on each side, the first one first."""
+
+    message: str
+    ours: Sequence[Tensor]
+    theirs: Sequence[Tensor]
+
+
+def diagnose(parting: Parting, traces: Sequence[Trace], counterparts: Counterparts) -> Diagnosis:
+    for side, (tensor, opposite) in enumerate([parting, parting[::-1]]):
+        if found := _unsummed(side, tensor, opposite, traces, counterparts):
+            return found if side == 0 else Diagnosis(found.message, found.theirs, found.ours)
+    ours, theirs = parting
+    name, other = _name(traces[0], ours), _name(traces[1], theirs)
+    if relation := _relation(traces[0], ours, theirs):
+        message = f"PROGRAM's {name} is {relation}."
+    else:
+        message = f"PROGRAM's {name} is not OTHER's {other}."
+    return Diagnosis(message, [ours], [theirs])
+
+
+def _unsummed(
+    side: int, tensor: Tensor, opposite: Tensor, traces: Sequence[Trace], counterparts: Counterparts
+) -> Diagnosis | None:
+    """A tensor that reads the terms of a sum over devices, and not as they should be read."""
+    trace, (own, other) = traces[side], (traces[side].side.name, traces[1 - side].side.name)
+    is_output = not tensor.is_recognisable or bool(counterparts.matches.get(tensor))
+    for operand in [tensor] if is_output else tensor.operands:
+        for source in operand.sources:
+            if not (match := counterparts.pending(source)):
+                continue
+            terms = f"{own}'s {_name(trace, source)}"
+            fact = f"The {_reduction(match.reading)} of {terms} would be {other}'s"
+            if tensor.instruction.opcode in opcodes.SUMMING_COLLECTIVES:
+                if wrong := _other_axes(trace, tensor, match):
+                    return Diagnosis(f"{fact}, but {wrong}.", [tensor, source], [match.tensor])
+            elif is_output or _is_cured(side, tensor, operand, match.reading, counterparts):
+                message = (
+                    f"{fact}: a {'psum' if match.reading.divisor == 1 else 'pmean'} is missing"
+                )
+                reader = "" if is_output else f" before its {_name(trace, tensor)}"
+                return Diagnosis(f"{message}{reader}.", [source, tensor], [match.tensor, opposite])
+    return None
+
+
+def _reduction(reading: Reading) -> str:
+    assert reading.summed
+    if reading.divisor == len(reading.summed.groups[0]):
+        return f"mean over {reading.summed}"
+    divided = f", divided by {reading.divisor}," if reading.divisor > 1 else ""
+    return f"sum over {reading.summed}{divided}"
+
+
+def _other_axes(trace: Trace, collective: Tensor, match: Match) -> str | None:
+    groups = hlo.device_groups(collective.instruction, trace.side.stages.devices)
+    for axes in trace.axes:
+        if set(map(frozenset, axes.groups)) == set(map(frozenset, groups)):
+            name = _name(trace, collective)
+            return None if axes == match.reading.summed else f"its {name} is over {axes}"
+    return None
+
+
+def _is_cured(
+    side: int, tensor: Tensor, operand: Tensor, reading: Reading, counterparts: Counterparts
+) -> bool:
+    """Whether it would have a counterpart, were the terms summed before it reads them."""
+    bound, totals = tensor.bound, reading.of(operand.held)
+    assert bound
+    alone = Bound(bound.instruction, bound.operand_shapes, bound.computations)
+    results = []
+    try:
+        for device in tensor.held.keys() & totals.keys():
+            xs = [totals[device] if x is operand else x.held[device] for x in tensor.operands]
+            results.append(list(hlo.leaves(alone.compute(xs)))[tensor.key[2]])
+    except (Unsupported, KeyError):  # a collective, or an operand from another device's branch
+        return False
+    relative, absolute = View(operand, reading).values.tolerance
+    tolerance = relative + tensor.tolerance[0], absolute + tensor.tolerance[1]
+    return counterparts.equal_to(side, Values(results, tolerance)) is not None
+
+
+def _relation(trace: Trace, ours: Tensor, theirs: Tensor) -> str | None:
+    own, other = View(ours, Reading()).values, View(theirs, Reading()).values
+    a, b = ours.pieces[0], theirs.pieces[0]
+    if own.equals(other) and own.sorted.size > 2 and agree(ours, theirs) is False:
+        is_whole = len(ours.pieces) == len(theirs.pieces) == 1 or a.shape == b.shape
+        if is_whole and not is_close(a, b, tolerance := tolerance_of(ours, theirs)):
+            return f"equal to OTHER's, {reordering(a, b, tolerance)}"
+        return "equal to OTHER's, with its elements in another order"
+    if own.sorted.size == other.sorted.size == 1 and ours.is_literal and theirs.is_literal:
+        return f"{own.sorted[0]:.7g} where OTHER's is {other.sorted[0]:.7g}"
+    for view in views(trace, ours):
+        if view.reading.divisor == 1 and (factor := _factor(view.values, other)):
+            summed = f", summed over {view.reading.summed}" if view.reading.summed else ""
+            return f"{times(factor)} OTHER's{summed}"
+    return None
+
+
+def _factor(ours: Values, theirs: Values) -> float | None:
+    if not (ours.sorted.any() and theirs.sorted.any()):
+        return None
+    size = np.abs(ours.sorted).max() / np.abs(theirs.sorted).max()
+    reach = 2 * (ours.tolerance[0] + theirs.tolerance[0])
+    if abs(size - 1) <= reach and ours.equals(theirs):
+        return None
+    if np.count_nonzero(theirs.sorted) < 3 and not is_round(size, reach):
+        return None
+    for factor in size, -size:
+        if Values([ours.sorted / factor], (reach, ours.tolerance[1] / size)).equals(theirs):
+            return float(factor)
+    return None
+
+
+def is_round(factor: float, reach: float) -> bool:
+    """Whether it is a whole number, or one over a whole number."""
+    large = max(abs(factor), 1 / abs(factor))
+    return large <= _LARGEST_FACTOR and abs(large - round(large)) <= min(reach * large, 1e-3)
+
+
+def times(factor: float) -> str:
+    if abs(factor) < 0.9 and is_round(factor, 1e-4):
+        return f"{'-' if factor < 0 else ''}1/{round(1 / abs(factor))} of"
+    return f"{factor:.6g} times"
+
+
+def located(trace: Trace, tensors: Sequence[Tensor]) -> Iterator[int]:
+    """Their equations. For one without a line, that of the last tensor before it that has one."""
+
+    def has_line(tensor: Tensor) -> bool:
+        equation = trace.equation(tensor)
+        return equation is not None and trace.side.record.line_of(equation) is not None
+
+    for tensor in tensors:
+        before = upstream([tensor], lambda tensor: not has_line(tensor))
+        for found in list(filter(has_line, before))[-1:]:
+            equation = trace.equation(found)
+            assert equation is not None
+            yield equation
+
+
+def _name(trace: Trace, tensor: Tensor) -> str:
+    equation = trace.equation(tensor)
+    if tensor.bound is None:
+        return "argument"
+    if tensor.instruction.opcode == "constant" or equation is None:
+        return "constant" if tensor.is_literal else f"`{tensor.instruction.opcode}`"
+    row = trace.side.record.tables.equations[equation]
+    name = f"`{row.primitive.removesuffix('_invariant')}`"
+    return f"{name} in the backward pass" if row.direction == "backward" else name
+
+
+def multiple(found: Array, expected: Array, reach: float) -> str | None:
+    """Such as "8 times", if the one array is a multiple of the other."""
+    if found.dtype.kind != "f" or not (np.isfinite(found).all() and np.isfinite(expected).all()):
+        return None
+    if not (found.any() and expected.any()):
+        return None
+    largest = np.abs(expected).argmax()
+    factor = float(found.flat[largest] / expected.flat[largest])
+    if not factor or abs(factor - 1) <= reach:
+        return None
+    if np.unique(expected).size < 3 and not is_round(factor, reach):
+        return None
+    tolerance = 0, reach * float(np.abs(found).max())
+    return times(factor) if is_close(found, factor * expected, tolerance) else None
