@@ -6,15 +6,19 @@ from dataclasses import replace
 from functools import cached_property
 
 from covan_jax.engine.check.checker import Checker
+from covan_jax.engine.check.regions import unknown
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.graph import Graph
 from covan_jax.engine.graph.listing import Listing, Row
 from covan_jax.engine.graph.nodes import Node
+from covan_jax.engine.match.guesses import guess_the_rest
 from covan_jax.engine.match.pairing import pair_nodes
+from covan_jax.engine.match.relation import Relation
 from covan_jax.engine.match.steps import step
 from covan_jax.record.constants import is_withheld
 from hlo import Computation, Instruction, Module, Operation, leaves
 
+_OTHER_SHAPES = unknown("the arguments have other shapes")
 _WITHHELD = '"array of constants"'
 
 
@@ -52,6 +56,7 @@ class Alignment:
     def __init__(self, old: Listing, module: Module) -> None:
         self._old, graph = old, old.graph
         self._relation = step(graph, module, Checker(), reuse=False)
+        _guess_across_shapes(self._relation)
         self._pairing = pair_nodes(self._relation)
         self._new = Listing(graph)
 
@@ -159,6 +164,14 @@ class Alignment:
             ):
                 pairs[row] = alike.popleft()
         return {new.id: old.id for new, old in pairs.items() if new and old}
+
+
+def _guess_across_shapes(relation: Relation) -> None:
+    """No check relates programs whose arguments have other shapes, so their graphs have to."""
+    old, new = relation.change.old.parameters, relation.change.new.parameters
+    if [node.shape.dims for node in old] != [node.shape.dims for node in new]:
+        unrelated = (cls for cls in relation.fresh if not relation.source(cls))
+        guess_the_rest(relation, dict.fromkeys(unrelated, _OTHER_SHAPES))
 
 
 def _is_constant(node: Node) -> bool:
