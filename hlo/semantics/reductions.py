@@ -39,7 +39,8 @@ UFUNCS: dict[str, np.ufunc] = {
 
 
 def _ufunc(combine: Callee, x: Array) -> np.ufunc | None:
-    return None if x.dtype.kind == "V" else UFUNCS.get(combine.combiner or "")
+    is_plain = x.dtype.kind != "V" or x.dtype.name == "bfloat16"  # `Rounding` sums in that type
+    return UFUNCS.get(combine.combiner or "") if is_plain else None
 
 
 def _fold(combine: Callee, xs: Sequence[Array], inits: Sequence[Array], kept: int) -> Any:
