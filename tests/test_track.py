@@ -197,14 +197,15 @@ def test_taps_are_of_the_trace_that_runs_though_a_global_has_changed(place):
     np.testing.assert_array_equal(taps["hidden"][0], jax.lax.sin(A))
 
 
-def test_a_description_made_beforehand_gives_way_to_the_trace_that_ran():
+def test_a_description_made_beforehand_gives_way_to_the_trace_that_ran(monkeypatch):
+    monkeypatch.setattr(history.History, "_forget", lambda _: None)  # as if JAX evicted the trace
     activation = [jax.lax.sin]
     fn = track(lambda x: activation[0](x))
     fn.provenance(A)
     activation[0] = jax.lax.exp
-    jax.jit(fn.__wrapped__, inline=True).clear_cache()  # drops the trace, and not this executable
-    ran = "exp" if fn(A)[0] > 1 else "sin"
-    assert primitives(fn.provenance()) == [ran]
+    fn.clear_cache()
+    np.testing.assert_array_equal(fn(A), jax.lax.exp(A))
+    assert primitives(fn.provenance()) == ["exp"]
 
 
 def test_bound_arguments_leave_the_static_ones_static():
