@@ -9,6 +9,7 @@ import jaxlib.version
 from . import internals
 from .equations import Unfolded
 from .files import is_users, project_root
+from .internals.meshes import meshes
 from .marks import MARK, Marked
 from .signature import constant_digests, signature
 from .sources import text_that_ran
@@ -43,6 +44,7 @@ def describe(traced: internals.Traced, lowering_platform: str | None) -> dict[st
         "stablehlo": listing.text,
         "stablehlo_marks": listing.marks,
         "marked_hlo": internals.hlo_text(lowered, MARK),
+        "meshes": meshes(lowered, marked.copies),
         "signature": signature(lowered, marked, unfolded),
         "constants": constant_digests(lowered) if elided else {},
     }

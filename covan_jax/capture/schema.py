@@ -1,6 +1,6 @@
 """What `capture.json` holds. Importing this does not import JAX."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 ARGUMENT = -1
 
@@ -50,3 +50,4 @@ class Capture:
     stablehlo: str
     stablehlo_marks: list[list[int]]
     marked_hlo: str
+    meshes: list[dict[str, int]] = field(default_factory=list)

@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 
 from covan_jax import log
 from covan_jax.display import Displayed
+from covan_jax.explain.collectives import collectives_in, collectives_of, traffic, transfers_table
 from covan_jax.explain.phrases import (
     caveats,
     cut_table,
@@ -19,8 +20,8 @@ from covan_jax.explain.phrases import (
     type_of,
 )
 from covan_jax.record.record import Line, Record
-from covan_jax.record.tables import Event
-from covan_jax.terminal import counted, heading, listed, size, table, text
+from covan_jax.record.tables import Event, Instruction
+from covan_jax.terminal import counted, heading, listed, table, text
 
 _MOST_STACKS = 3
 _MOST_PASSES = 20
@@ -41,6 +42,7 @@ class Answer(Displayed):
     instructions: list[dict[str, Any]]
     equations: list[dict[str, Any]]
     history: list[dict[str, Any]]
+    collectives: list[dict[str, Any]]
     _parts: Sequence[RenderableType]
 
     def to_dict(self) -> dict[str, Any]:
@@ -64,6 +66,7 @@ def why(record: Record, subject: str) -> Answer:
         equations = sorted({*instruction.equations, *instruction.caused_by})
         events = [tables.events[event] for event in sorted(set(instruction.history))]
         parts = list(_of_instruction(record, number))
+        collectives = collectives_in(record, number)
     else:
         own, called = record.equations_at(line)
         equations = own or called
@@ -74,6 +77,7 @@ def why(record: Record, subject: str) -> Answer:
         }
         events = [event for event in tables.events if not origins.isdisjoint(event.origins)]
         parts = [*_of_line(record, line, own, called), *reasons_table(record, instructions)]
+        collectives = collectives_of(record, chosen)
     history = [
         {
             "pass": tables.stages[event.stage].pass_name,
@@ -86,7 +90,8 @@ def why(record: Record, subject: str) -> Answer:
         for event in events
     ]
     rows = record.instruction_dicts(instructions), record.equation_dicts(equations)
-    return Answer(subject, *rows, history, [*parts, *_history(record, events), *caveats(record)])
+    shown = [*parts, *_history(record, events), *caveats(record)]
+    return Answer(subject, *rows, history, list(map(record.collective_dict, collectives)), shown)
 
 
 def _of_instruction(record: Record, number: int) -> Iterator[RenderableType]:
@@ -111,24 +116,18 @@ def _of_instruction(record: Record, number: int) -> Iterator[RenderableType]:
     )
     if instruction.reason is not None and tables.basis != "metadata":
         facts["because"] = str(tables.reasons[instruction.reason])
-    for collective in tables.collectives:
-        if number in (collective.instruction, tables.instructions[collective.instruction].kernel):
-            sent = record.bytes_of(number)
-            facts["moves"] = f"{size(sent)} ({sent:,} bytes) on each device"
-            facts["shardings"] = "\n".join(collective.shardings)
+    collectives = collectives_in(record, number)
+    facts |= traffic(record, collectives)
     yield table(["", ""], [(text(key, "dim"), value) for key, value in facts.items() if value])
+    parts = [part for collective in collectives for part in collective.parts]
+    if len(parts) > 1:
+        yield from transfers_table(record, collectives)
     if instruction.caused_by:
         yield heading("XLA added it because of")
         yield lines_table(record, instruction.caused_by)
-    if instruction.equations:
-        yield heading("It moves the tensor of" if instruction.added else "It does the work of")
-        yield lines_table(record, instruction.equations)
-    elif instruction.origins:
-        origins = [tables.origins[origin] for origin in instruction.origins]
-        yield heading("It comes from no equation, but from")
-        yield table(
-            ["instruction", "opcode"], [(origin.id, origin.opcode) for origin in origins[:8]]
-        )
+    moves_arguments = instruction.added and parts and all(it.argument is not None for it in parts)
+    if not moves_arguments:  # which no line makes
+        yield from _work(record, instruction)
     stacks = dict.fromkeys(
         tuple(
             f"{frame.file}:{frame.line} in {frame.function}"
@@ -142,6 +141,18 @@ def _of_instruction(record: Record, number: int) -> Iterator[RenderableType]:
         is_cut = len(deep) > _MOST_STACKS
         yield heading(f"Stacks ({_MOST_STACKS} of {len(deep)})" if is_cut else "Stacks")
         yield table([""], [("\n  called from ".join(stack),) for stack in deep[-_MOST_STACKS:]])
+
+
+def _work(record: Record, instruction: Instruction) -> Iterator[RenderableType]:
+    if instruction.equations:
+        yield heading("It moves the tensor of" if instruction.added else "It does the work of")
+        yield lines_table(record, instruction.equations)
+    elif instruction.origins:
+        origins = [record.tables.origins[origin] for origin in instruction.origins]
+        yield heading("It comes from no equation, but from")
+        yield table(
+            ["instruction", "opcode"], [(origin.id, origin.opcode) for origin in origins[:8]]
+        )
 
 
 def _of_line(
@@ -191,6 +202,7 @@ def _of_line(
             ],
             8,
         )
+    yield from transfers_table(record, collectives_of(record, chosen), chosen)
     if called:
         fates = Counter(tables.equations[number].fate for number in called)
         counts = ", ".join(f"{count} {name}" for name, count in fates.most_common())

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.console import Group, RenderableType
 
+from covan_jax.explain.collectives import transfers_table
 from covan_jax.explain.phrases import caveats, cut_table, fate, reasons_table, repeated, type_of
 from covan_jax.record.record import Line, Record
 from covan_jax.terminal import counted, heading, listed, size, table, text
@@ -18,6 +19,7 @@ def summary(record: Record) -> RenderableType:
         *reasons_table(record, record.kernels),
         *_kernels(record),
         *_added(record),
+        *transfers_table(record, record.tables.collectives, most=_MOST_ROWS),
         *_gone(record),
         *caveats(record),
     )
@@ -77,10 +79,12 @@ def _compact(lines: Sequence[Line]) -> str:
 
 
 def _added(record: Record) -> Iterator[RenderableType]:
-    groups = defaultdict(list)
+    groups, instructions = defaultdict(list), record.tables.instructions
+    # Those with parts have a table of their own.
+    told = {instructions[it.instruction].kernel for it in record.tables.collectives if it.parts}
     for kernel in record.kernels:
-        instruction = record.tables.instructions[kernel]
-        if instruction.added:
+        instruction = instructions[kernel]
+        if instruction.added and kernel not in told:
             cause = _compact(record.lines_of(record.payers(kernel).equations))
             moved = record.bytes_of(kernel) * record.runs(kernel)
             groups[instruction.created_by or "", cause].append((moved, instruction.id))

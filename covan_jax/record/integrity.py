@@ -47,6 +47,10 @@ def broken_reference(tables: Tables) -> str | None:
         tables.origins,
     ):
         return "one of its links has no origin"
+    parts = [part for collective in tables.collectives for part in collective.parts]
+    named = {origin for part in parts for origin in part.tensor + part.readers + part.constraints}
+    if not _within(named, tables.origins):
+        return "a part of one of its collectives has no origin"
     if not _within({step for step in tables.schedule if step is not None}, tables.instructions):
         return "a step of its schedule is not among its instructions"
     for table, field in _EARLIER:

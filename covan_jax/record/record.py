@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import msgspec
 
 from covan_jax.errors import CovanError
-from covan_jax.record import storage
-from covan_jax.record.instructions import InstructionQueries
+from covan_jax.record import storage, wording
+from covan_jax.record.collectives import CollectiveQueries, Transfer, total_wire_bytes
 from covan_jax.record.liveness import Liveness
 from covan_jax.record.redaction import redacted
-from covan_jax.record.tables import Direction, Frame, Shard, Tables
+from covan_jax.record.tables import Collective, Direction, Frame, Shard, Tables
 
 _LINE = re.compile(r"(.+):(\d{1,9})")
 _BATCH = 5_000  # instructions
@@ -52,7 +52,7 @@ class Site(NamedTuple):
         return Line(frame.file, frame.line)
 
 
-class Record(InstructionQueries):
+class Record(CollectiveQueries):
     """The tables of one compilation, and the queries that all features share.
 
     Equations, origins and instructions go by their positions in `tables`. Answers are cached, so
@@ -140,6 +140,11 @@ class Record(InstructionQueries):
     @cached_property
     def _source_lines(self) -> dict[str, list[str]]:
         return {file: text.split("\n") for file, text in self.tables.program.sources.items()}
+
+    def describe(self, transfer: Transfer) -> str:
+        """One of `transfers` in words: what it moves, over which axes, and for which lines."""
+        equations = self.tables.equations
+        return wording.sentence(transfer, lambda number: (equations[number], self.line_of(number)))
 
     @cached_property
     def containers(self) -> set[int]:
@@ -258,14 +263,7 @@ class Record(InstructionQueries):
             "basis": tables.basis,
             "instructions": instructions,
             "equations": self.equation_dicts(range(len(tables.equations))),
-            "collectives": [
-                {
-                    "id": tables.instructions[collective.instruction].id,
-                    "bytes": collective.bytes,
-                    "shardings": list(collective.shardings),
-                }
-                for collective in tables.collectives
-            ],
+            "collectives": list(map(self.collective_dict, tables.collectives)),
             "shards": [
                 {
                     "dims": list(shard.dims),
@@ -286,6 +284,36 @@ class Record(InstructionQueries):
     @cached_property
     def _origin_ids(self) -> list[str]:
         return [origin.id for origin in self.tables.origins]
+
+    def collective_dict(self, collective: Collective) -> dict[str, Any]:
+        transfers = self.transfers[collective.instruction]
+        changes = dict.fromkeys(filter(None, map(wording.shardings, transfers)))
+        instruction = self.tables.instructions[collective.instruction]
+        return {
+            "id": instruction.id,
+            "bytes": collective.bytes,
+            "shardings": list(collective.shardings or changes),
+            "wire_bytes": total_wire_bytes(transfers),
+            "axes": list(transfers[0].axes),
+            "group": transfers[0].group,
+            "executions": instruction.executions,
+            "parts": [self._part_dict(it) for it in transfers if collective.parts],
+        }
+
+    def _part_dict(self, transfer: Transfer) -> dict[str, Any]:
+        return {
+            "description": self.describe(transfer),
+            "bytes": transfer.bytes,
+            "wire_bytes": transfer.wire_bytes,
+            "added": transfer.added,
+            "argument": transfer.argument,
+            "tensor": list(transfer.tensor),
+            "before": transfer.before,
+            "after": transfer.after,
+            "readers": list(transfer.readers),
+            "constraints": list(transfer.constraints),
+            "arguments": list(transfer.arguments),
+        }
 
     def instruction_dicts(self, numbers: range | list[int]) -> list[dict[str, Any]]:
         instructions, names = self.tables.instructions, self._origin_ids

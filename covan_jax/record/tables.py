@@ -161,12 +161,30 @@ class Stage(Struct, array_like=True):
     changed: bool  # whether its text differs from that of the stage before
 
 
+class Part(Struct, omit_defaults=True):
+    """One tensor of a collective. XLA combines collectives, so there may be several."""
+
+    bytes: int  # of its result on one device
+    type: str  # likewise, such as "f32[3,4]"
+    added: bool = False  # by the partitioner
+    tensor: tuple[int, ...] = ()  # the origins of what it moves
+    argument: int | None = None  # the parameter that it moves
+    sliced: bool = False  # it moves only a slice: one layer's weights, or a halo
+    before: Shard | None = None  # none if it was not observed; a whole tensor has no `tiles`
+    after: Shard | None = None
+    readers: tuple[int, ...] = ()  # origins that need it so, or whose summands it adds up
+    constraints: tuple[int, ...] = ()  # origins that ask for the splits which it reconciles
+    arguments: tuple[int, ...] = ()  # parameters whose shardings do
+
+
 class Collective(Struct):
-    """Communication between devices, and the shardings that it reconciles."""
+    """Communication between devices."""
 
     instruction: int
     bytes: int  # of its result on one device, each time it runs
-    shardings: tuple[str, ...]  # of the tensor and of what uses it, before partitioning
+    shardings: tuple[str, ...] = ()  # XLA's text; only format 1 has this, and none of the rest
+    groups: tuple[tuple[int, ...], ...] = ()  # of devices; of a permutation, sources and targets
+    parts: tuple[Part, ...] = ()
 
 
 class Allocation(Struct, array_like=True, gc=False):
@@ -216,6 +234,7 @@ class Program(Struct):
     sources: dict[str, str] = {}  # the user's files, with the lines that are not held left blank
     signature: Signature | None = None  # none for a dump that covan did not capture
     edited: list[str] = []  # the files whose text is not held, as it is no longer the one that ran
+    meshes: list[dict[str, int]] = []  # the sizes of their axes, as capture saw them
 
 
 class Tables(Struct):

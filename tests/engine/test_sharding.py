@@ -58,7 +58,8 @@ def test_surprise_all_gather(tmp_path, target):
     assert (instruction.created_by, instruction.evidence) == ("spmd-partitioning", "checked")
     answer = str(record.why(instruction.id))
     assert all(
-        part in answer for part in (f"{size:,} bytes", "devices=[8,1]", "jnp.fft.fft(windowed)")
+        part in answer
+        for part in (f"{size:,} bytes", "to P(), for the fft", "jnp.fft.fft(windowed)")
     )
 
 
@@ -85,9 +86,9 @@ def test_a_sharded_training_step(tmp_path, target):
     record = covan.analyze(dump)
     assert_explained(record)
     assert len(record.tables.collectives) > 5
-    split = "mesh['data'=2,'model'=4]" if SINCE_0_12 else "devices="
     for collective in record.tables.collectives:
-        assert collective.bytes and any(split in it for it in collective.shardings)
+        for transfer in record.transfers[collective.instruction]:
+            assert transfer.bytes and transfer.axes and set(transfer.axes) <= {"data", "model"}
         assert record.tables.instructions[collective.instruction].caused_by
     assert not any(it.evidence == "inferred" for it in record.tables.instructions)
 

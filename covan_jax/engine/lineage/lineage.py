@@ -36,11 +36,23 @@ def support_of(outcome: Outcome, stage: int) -> Support:
     return CHECKED if outcome.equal else inferred(stage, outcome.cause)
 
 
+class Region(NamedTuple):
+    """What decides a split that sharding propagation hands on through a part of the program."""
+
+    annotations: frozenset[int]  # origins
+    arguments: frozenset[int]  # the numbers of parameters
+
+
 class Cause(Struct, frozen=True):
     """What made the partitioner add a collective."""
 
-    origins: Numbers
-    shardings: tuple[str, ...]
+    origins: (
+        Numbers  # what needs the tensor elsewhere, or has made its summands; none for an output
+    )
+    tensor: Numbers  # the origins of what it moves
+    regions: frozenset[Region]  # whose splits it reconciles
+    constraints: Numbers = ()  # origins; these two are chosen from the regions, at the end
+    arguments: Numbers = ()
     stage: int | None = None  # at which it did so; none while that step is being composed
 
 

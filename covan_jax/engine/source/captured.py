@@ -38,6 +38,7 @@ def header(capture: Capture, paths: Paths) -> Program:
         devices=capture.devices,
         versions=capture.versions,
         memory=capture.memory,
+        meshes=capture.meshes,
         jaxpr=paths.scrub(capture.jaxpr),
         stablehlo=paths.scrub(capture.stablehlo),
     )

@@ -7,6 +7,7 @@ from covan_jax.engine.graph.listing import Listing, Row
 from covan_jax.engine.graph.nodes import Node, is_fill
 from covan_jax.engine.lineage.follower import Follower
 from covan_jax.engine.lineage.lineage import BISIMILAR, NOTHING, Lineage, Numbers, Support, union
+from covan_jax.engine.tabulate.constraints import blamed, choose_constraints
 from covan_jax.engine.tabulate.copies import causes_of_copy
 from covan_jax.engine.tabulate.links import Links
 from covan_jax.record.tables import Instruction, Link, Origin
@@ -33,6 +34,7 @@ class Annotator:
         self._equations = _Equations(follower.origins)
 
     def run(self) -> None:
+        choose_constraints(self.follower)
         instructions, rows = self.instructions, self.listing.rows
         nodes: list[tuple[Node, ...]] = [()] * len(rows)
         for row in self.listing.all_rows:
@@ -84,7 +86,7 @@ class Annotator:
     ) -> None:
         """The pass that made the instruction, if one did, and what it was made for."""
         created = [lineage.created for lineage in lineages if lineage.created is not None]
-        causes = [lineage.cause.origins for lineage in lineages if lineage.cause]
+        causes = [blamed(lineage.cause) for lineage in lineages if lineage.cause]
         if created and (instruction.role != "control" or len(created) == len(lineages)):
             instruction.created_by = self.passes[max(created)]
             moves = instruction.role in ("move", "collective")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from covan_jax.record.tables import Equation, Instruction, Origin
+from hlo.opcodes import is_continuation
 
 _LIVELINESS = "computed", "merged", "rewritten", "folded", "no-op", "dead", "unknown", None
 _WORKED = _LIVELINESS[:3]
@@ -44,6 +45,7 @@ def settle_fates(
 def settle_kernels(equations: Sequence[Equation], instructions: Sequence[Instruction]) -> None:
     """A jit, a loop or a branch has the kernels of all inside it, and the liveliest fate."""
     kernels = _kernels(instructions)
+    _credit_collectives(equations, instructions, kernels)
     children: dict[int, list[Equation]] = defaultdict(list)
     for number in reversed(range(len(equations))):
         equation, inside = equations[number], children[number]
@@ -58,6 +60,22 @@ def settle_kernels(equations: Sequence[Equation], instructions: Sequence[Instruc
             equation.fate, equation.decided_by = "no-op", "stablehlo-export"
         if equation.parent is not None:
             children[equation.parent].append(equation)
+
+
+def _credit_collectives(
+    equations: Sequence[Equation], instructions: Sequence[Instruction], kernels: dict[int, set[int]]
+) -> None:
+    """A constraint leaves no instruction, but one that forces a collective is not a no-op."""
+    forced = defaultdict(list)
+    for instruction in instructions:
+        if instruction.role == "collective" and not is_continuation(instruction.opcode):
+            for number in instruction.caused_by:
+                forced[number].append(instruction)
+    for number, collectives in forced.items():
+        equation = equations[number]
+        if equation.fate == "no-op":
+            equation.fate, equation.decided_by = "rewritten", collectives[0].created_by
+            kernels[number] = {collective.kernel for collective in collectives}
 
 
 def _kernels(instructions: Sequence[Instruction]) -> dict[int, set[int]]:

@@ -6,8 +6,8 @@ from functools import cache
 import hlo
 from covan_jax.engine.graph.listing import Listing, Row
 from covan_jax.engine.graph.nodes import Node
-from covan_jax.engine.lineage.collectives import joined_cause
 from covan_jax.engine.lineage.lineage import Lineage
+from covan_jax.engine.tabulate.parts import Parts
 from covan_jax.record.tables import Collective, Instruction, Role
 from hlo import opcodes
 
@@ -76,10 +76,19 @@ def _role(row: Row) -> Role:
 def list_collectives(
     listing: Listing, instructions: Sequence[Instruction], lineages: Mapping[Node, Lineage]
 ) -> list[Collective]:
+    parts, attributes = Parts(listing, instructions, lineages), listing.graph.module.attributes
+    counts = [int(attributes.get(key, 1)) for key in ("num_partitions", "replica_count")]
     collectives = []
     for row, instruction in zip(listing.rows, instructions):
         if instruction.role == "collective" and row.nodes:
-            cause = joined_cause(lineages[node].cause for node in row.nodes if node in lineages)
             size = opcodes.result_shape(instruction.opcode, row.instruction.shape).bytes
-            collectives.append(Collective(row.number, size, cause.shardings if cause else ()))
+            groups = _groups(row.instruction, *counts)
+            collectives.append(Collective(row.number, size, (), groups, parts.of(row)))
     return collectives
+
+
+def _groups(line: hlo.Instruction, partitions: int, replicas: int) -> tuple[tuple[int, ...], ...]:
+    try:
+        return hlo.device_groups(line, partitions, replicas)
+    except hlo.HloError:  # a transfer to the host names no devices
+        return ()

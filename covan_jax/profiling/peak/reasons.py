@@ -53,7 +53,8 @@ class Explainer:
             if allocation.kind == "argument":
                 name, site = self._argument_name(number) or name, self._first_read(number)
             else:
-                site = self._maker(self.record.root(number, buffer.index)) or self._maker(number)
+                root = self.record.root(number, buffer.index)
+                site = self._maker(root, buffer.index) or self._maker(number)
         reader = self._last_reader(span.tensor)
         return LiveBuffer(
             span.bytes,
@@ -63,7 +64,7 @@ class Explainer:
             number,
             site,
             lifetime,
-            None if reader is None else self._maker(self.record.root(reader)),
+            None if reader is None else self._reading(reader, number),
             span.alive,
             allocation.kind == "argument" and allocation.output,
             allocation.space,
@@ -113,13 +114,19 @@ class Explainer:
             for equation in part.equations
         }
 
-    def _maker(self, number: int) -> Site | None:
+    def _maker(self, number: int, index: tuple[int, ...] = ()) -> Site | None:
         """Of the equations whose work an instruction does, the last makes its tensor."""
-        equations = self.record.payers(number).equations
+        equations = self.record.payers_of_result(number, index).equations
         inner = self._inner(equations) or self._stacked(number) or equations
         made = [self.record.site(equation) for equation in sorted(inner, reverse=True)]
         # A forward tensor that the backward pass only transposes is still the forward line's.
         return min(made, key=lambda site: site.direction != "forward", default=None)
+
+    def _reading(self, reader: int, writer: int | None) -> Site | None:
+        """A combined collective reads each operand for the line of that part."""
+        operands = self.tables.instructions[reader].operands
+        index = (operands.index(writer),) if writer in operands else ()
+        return self._maker(self.record.root(reader), index)
 
     def _inner(self, equations: tuple[int, ...]) -> list[int]:
         """Without loops and calls, and without the slicing and stacking that `scan` does itself."""

@@ -63,10 +63,7 @@ def estimate(record: Record) -> Profile:
         list(kernels.values()),
         {program.target: sum(seconds_of.values())},
         {program.name: 1},
-        [
-            movement._replace(seconds=seconds_of.get(movement.instruction))
-            for movement in movements(splitter.record)
-        ],
+        [movement.timed(seconds_of) for movement in movements(record)],
         [f"Each kernel takes 2 µs and its operations or its bytes at the {gpu.name}'s peak rate."],
         warnings,
         Timeline(list(trace.tracks), trace.events(), np.arange(len(kernels))),

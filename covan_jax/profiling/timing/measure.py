@@ -256,6 +256,6 @@ class _KernelBuilder:
                 started = instruction.operands[0] if continues else number
                 seconds[started] += kernel.seconds / len(kernel.instructions)
         return [
-            movement._replace(program=self.program.name, seconds=seconds.get(movement.instruction))
+            movement.timed(seconds)._replace(program=self.program.name)
             for movement in movements(self.splitter.record, counts)
         ]

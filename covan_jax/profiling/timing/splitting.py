@@ -49,12 +49,13 @@ class Splitter:
         for kernel in kernels:
             times = max(self.record.runs(kernel), 1)
             for number, seconds in self._seconds(kernel).items():
-                payers = self.record.payers(number)
-                if payers.borrowed and not (around := self.record.payers(kernel)).borrowed:
-                    payers = around._replace(overhead=payers.overhead or around.overhead)
-                overhead = payers.overhead or self.instructions[kernel].added
-                for equation, part in self._parts(payers.equations, overhead).items():
-                    weights[equation, overhead, payers.borrowed] += times * seconds * part
+                for payers, fraction in self.record.shares(number):
+                    if payers.borrowed and not (around := self.record.payers(kernel)).borrowed:
+                        payers = around._replace(overhead=payers.overhead or around.overhead)
+                    overhead = payers.overhead or self.instructions[kernel].added
+                    spent = times * seconds * fraction
+                    for equation, part in self._parts(payers.equations, overhead).items():
+                        weights[equation, overhead, payers.borrowed] += spent * part
         whole = sum(weights.values())
         return [
             Share(None if equation is None else self.record.site(equation), weight / whole, *marks)

@@ -1,0 +1,42 @@
+"""Chooses the constraints and the arguments that each collective is blamed on."""
+
+from functools import cache
+
+from msgspec.structs import replace
+
+from covan_jax.engine.lineage.follower import Follower
+from covan_jax.engine.lineage.lineage import Cause, Numbers, Region, union
+
+
+def choose_constraints(follower: Follower) -> None:
+    """A constraint that only repeats the split of an argument is no cause: all stays without it."""
+    origins = follower.origins
+
+    def is_written(number: int) -> bool:
+        """With explicit axes, JAX puts an annotation after every operation."""
+        origin = origins[number]
+        return (
+            origin.opcode == "custom-call"
+            and origin.equation is not None
+            and not any(
+                origins[operand].equation == origin.equation
+                and (origins[operand].opcode != "custom-call" or operand not in follower.silent)
+                for operand in origin.operands
+            )
+        )
+
+    @cache
+    def constraints(region: Region) -> Numbers:
+        return () if region.arguments else tuple(filter(is_written, sorted(region.annotations)))
+
+    for node, lineage in follower.lineages.items():
+        if cause := lineage.cause:
+            arguments = tuple(sorted(set().union(*(it.arguments for it in cause.regions))))
+            chosen = union(map(constraints, cause.regions))
+            cause = replace(cause, constraints=chosen, arguments=arguments)
+            follower.lineages[node] = replace(lineage, cause=cause)
+
+
+def blamed(cause: Cause) -> Numbers:
+    """If only an output's sharding asks for it, there is no line but the one that makes it."""
+    return union([cause.origins, cause.constraints]) or cause.tensor
