@@ -17,6 +17,7 @@ from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.devices import Mask, common, mask_of, varying
 from covan_jax.engine.graph.exchanges import Exchange
 from covan_jax.engine.graph.nodes import Node
+from covan_jax.engine.graph.tilings import Untile
 from covan_jax.engine.lineage.lineage import Lineage, Region
 from covan_jax.modes import Modes, extent
 
@@ -97,10 +98,15 @@ class Splits:
                 reached = split.intersection(neighbours[member])
                 split -= reached
                 members += reached
-            arguments = (node for node in members if node.action.kind is Kind.PARAMETER)
-            numbers = frozenset(int(node.instruction.operation.literal) for node in arguments)
-            regions.update(dict.fromkeys(members, Region(self._annotations(members), numbers)))
+            regions.update(dict.fromkeys(members, self._region(members)))
         return regions
+
+    def _region(self, members: list[Node]) -> Region:
+        """A constraint that only repeats a given split is no cause: all stays without it."""
+        arguments = [node for node in members if node.action.kind is Kind.PARAMETER]
+        numbers = frozenset(int(node.instruction.operation.literal) for node in arguments)
+        given = arguments or any(map(_leaves_shard_map, members))
+        return Region(self._annotations(() if given else members), numbers)
 
     def _annotations(self, nodes: Iterable[Node]) -> frozenset[int]:
         return frozenset(
@@ -163,6 +169,10 @@ class Splits:
                     and user not in reached
                 ]
         return self._annotations(reached)
+
+
+def _leaves_shard_map(node: Node) -> bool:
+    return any(isinstance(move, Untile) for move in node.action.moves or ())
 
 
 def is_annotation(node: Node) -> bool:

@@ -9,7 +9,7 @@ from covan_jax.engine.lineage.lineage import Cause, Numbers, Region, union
 
 
 def choose_constraints(follower: Follower) -> None:
-    """A constraint that only repeats the split of an argument is no cause: all stays without it."""
+    """Of the annotations in a cause's regions, those that the user wrote."""
     origins = follower.origins
 
     def is_written(number: int) -> bool:
@@ -27,7 +27,7 @@ def choose_constraints(follower: Follower) -> None:
 
     @cache
     def constraints(region: Region) -> Numbers:
-        return () if region.arguments else tuple(filter(is_written, sorted(region.annotations)))
+        return tuple(filter(is_written, sorted(region.annotations)))
 
     for node, lineage in follower.lineages.items():
         if cause := lineage.cause:
