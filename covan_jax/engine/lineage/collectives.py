@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
+from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Node
 from covan_jax.engine.lineage.lineage import Cause, Lineage, Numbers, union
@@ -102,10 +103,23 @@ def _of_delivery(node: Node, delivery: Delivery, heirs: Mapping[Node, Node]) -> 
     exchange, tensor, reader = node.action.exchange, delivery.tensor, delivery.reader
     # An all-reduce of blocks that are padded with zeros only gathers them.
     if node.action.opcode in SUMMING_COLLECTIVES and node.operands[0].base not in delivery.nodes:
+        return Need(exchange, tensor.base, tensor.base, sums=True)
+    if _is_misplaced(node.operands[0], tensor.base, heirs):
         return Need(exchange, tensor.base, tensor.base)
     if constraint := _vanished_constraint(tensor, heirs):
         return Need(exchange, constraint.operands[0], constraint)
     return Need(exchange, tensor, reader)
+
+
+def _is_misplaced(sent: Node, maker: Node, heirs: Mapping[Node, Node]) -> bool:
+    """Whether it was computed in other blocks than it declares, and has yet to be put right."""
+    block = declared_block(maker) if maker.action.kind is Kind.WORK else None
+    source: Node | None = sent
+    while source and block and source.shape.dims != block:
+        if source is heirs.get(maker):
+            return True
+        source = _moved_by(source)
+    return False
 
 
 def _vanished_constraint(tensor: Node, heirs: Mapping[Node, Node]) -> Node | None:
@@ -127,9 +141,10 @@ def _of_rewrite(node: Node, rewrite: Rewrite, partners: Mapping[Node, list[Node]
     while source not in partners and (moved := _moved_by(source)):
         source = moved
     olds = [old for old in partners.get(source, ()) if old is not root]
-    if not olds or node.action.opcode in SUMMING_COLLECTIVES:
-        return Need(exchange, root, root)
-    return Need(exchange, olds[0], root, keeps_split=node.action.opcode == "collective-permute")
+    sums = node.action.opcode in SUMMING_COLLECTIVES
+    if sums or not olds:
+        return Need(exchange, root, root, sums)
+    return Need(exchange, olds[0], root, halo=node.action.opcode == "collective-permute")
 
 
 def _moved_by(node: Node) -> Node | None:

@@ -6,8 +6,9 @@ a region comes from the annotations and the arguments in it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import hlo
@@ -29,12 +30,9 @@ class Need(NamedTuple):
 
     exchange: Exchange | None
     tensor: Node
-    reader: Node | None  # none for an output; the tensor itself if its parts are added up
-    keeps_split: bool = False  # only the edges of the blocks are sent
-
-    @property
-    def sums(self) -> bool:
-        return self.reader is self.tensor
+    reader: Node | None  # none for an output; the tensor itself if it is not complete without it
+    sums: bool = False  # it adds up the parts of the tensor
+    halo: bool = False  # it sends the edges of blocks, which stay as they are
 
 
 class Splits:
@@ -56,7 +54,7 @@ class Splits:
                 self.users[operand].append(node)
         self._needs: dict[Node | None, list[Need]] = defaultdict(list)  # by reader
         for need in needs:
-            if not need.keeps_split:
+            if not need.halo:
                 self._needs[need.reader].append(need)
         self._regions: dict[Mask, dict[Node, Region]] = {}
 
@@ -67,46 +65,49 @@ class Splits:
             return []
         if exchange.involved not in self._regions:
             self._regions[exchange.involved] = self._partition(exchange)
-        of, pinned = self._regions[exchange.involved], []
+        of, pinned = self._regions[exchange.involved], False
         if need.sums:
             sides = list(self.operands(tensor))
-        elif reader is None or need.keeps_split or self._needs_whole(reader, tensor, exchange):
+        elif reader is tensor:
+            sides, pinned = [tensor, *self.operands(tensor)], tensor.action.elementwise
+        elif reader is None or need.halo or self._needs_whole(reader, tensor, exchange):
             sides = [tensor]
         else:
-            rivals = [o for o in self.operands(reader) if not self._is_cut(reader, o, exchange)]
+            rivals = [o for o in self._joined(reader, exchange) if o in of]
             sides = [tensor, reader, *rivals]
             free = self._roles(reader, tensor, exchange) == {FREE}
-            if free and self._outweighs(reader, tensor, [o for o in rivals if o in of]):
-                pinned = [Region(self._annotations_after(reader, exchange), frozenset())]
-        return [*dict.fromkeys(of[node] for node in sides if node in of), *pinned]
+            pinned = free and self._outweighs(reader, tensor, rivals)
+        regions = [of[node] for node in sides if node in of]
+        if reader and pinned:
+            regions.append(Region(self._annotations_after(reader, exchange), frozenset()))
+        return regions
 
     def _partition(self, exchange: Exchange) -> dict[Node, Region]:
+        """A constraint that only repeats a given split is no cause: all stays without it.
+
+        Of the others only the nearest count, since each hides those behind it.
+        """
         split = {node for node in self.nodes if self._is_split(node, exchange)}
         neighbours = defaultdict(list)
         for node in self.nodes:
-            ends = [o for o in self.operands(node) if not self._is_cut(node, o, exchange)]
-            if not any(need.sums for need in self._needs_of(node, exchange)):
-                ends.append(node)
-            ends = [end for end in ends if end in split]
-            for end in ends[1:]:
-                neighbours[end].append(ends[0])
-                neighbours[ends[0]].append(end)
+            sums = any(need.sums for need in self._needs_of(node, exchange))
+            ends = self._joined(node, exchange) if sums else [node, *self._joined(node, exchange)]
+            for first, second in pairwise(end for end in ends if end in split):
+                neighbours[first].append(second)
+                neighbours[second].append(first)
         regions: dict[Node, Region] = {}
-        while split:
-            members = [split.pop()]
-            for member in members:
-                reached = split.intersection(neighbours[member])
-                split -= reached
-                members += reached
-            regions.update(dict.fromkeys(members, self._region(members)))
+        for members in _components(split, neighbours):
+            arguments = [node for node in members if node.action.kind is Kind.PARAMETER]
+            if arguments or any(map(_leaves_shard_map, members)):
+                numbers = frozenset(int(it.instruction.operation.literal) for it in arguments)
+                regions.update(dict.fromkeys(members, Region(frozenset(), numbers)))
+                continue
+            borders = {node for node in members if self._annotations([node])}
+            regions.update({it: Region(self._annotations([it]), frozenset()) for it in borders})
+            for inner in _components(set(members) - borders, neighbours):
+                around = self._annotations(it for node in inner for it in neighbours[node])
+                regions.update(dict.fromkeys(inner, Region(around, frozenset())))
         return regions
-
-    def _region(self, members: list[Node]) -> Region:
-        """A constraint that only repeats a given split is no cause: all stays without it."""
-        arguments = [node for node in members if node.action.kind is Kind.PARAMETER]
-        numbers = frozenset(int(node.instruction.operation.literal) for node in arguments)
-        given = arguments or any(map(_leaves_shard_map, members))
-        return Region(self._annotations(() if given else members), numbers)
 
     def _annotations(self, nodes: Iterable[Node]) -> frozenset[int]:
         return frozenset(
@@ -120,8 +121,14 @@ class Splits:
             if need.exchange and _overlap(need.exchange.involved, exchange)
         ]
 
-    def _is_cut(self, reader: Node, operand: Node, exchange: Exchange) -> bool:
-        return any(need.tensor.base is operand.base for need in self._needs_of(reader, exchange))
+    def _joined(self, reader: Node, exchange: Exchange) -> list[Node]:
+        """The operands whose split it shares. Propagation passes a sort, which gathers anyway."""
+        moved = {
+            need.tensor.base
+            for need in self._needs_of(reader, exchange)
+            if need.tensor is not reader and not self._needs_whole(reader, need.tensor, exchange)
+        }
+        return [operand for operand in self.operands(reader) if operand.base not in moved]
 
     def _is_split(self, node: Node, exchange: Exchange) -> bool:
         """As it is declared, or else as the partitioner is seen to have made it."""
@@ -165,10 +172,21 @@ class Splits:
                     user
                     for user in self.users[node]
                     if (user.action.silent or user.action.elementwise)
-                    and not self._is_cut(user, node, exchange)
+                    and node in self._joined(user, exchange)
                     and user not in reached
                 ]
         return self._annotations(reached)
+
+
+def _components(nodes: set[Node], neighbours: Mapping[Node, list[Node]]) -> Iterator[list[Node]]:
+    left = set(nodes)
+    while left:
+        members = [left.pop()]
+        for member in members:
+            reached = left.intersection(neighbours[member])
+            left -= reached
+            members += reached
+        yield members
 
 
 def _leaves_shard_map(node: Node) -> bool:
@@ -182,8 +200,10 @@ def is_annotation(node: Node) -> bool:
 
 def declared_block(node: Node) -> tuple[int, ...] | None:
     try:
-        return hlo.sharding(node.instruction.attributes["sharding"]).shard_dims(node.shape.dims)
-    except hlo.HloError:
+        sharding = hlo.sharding(node.instruction.attributes["sharding"])
+        leaf = sharding.elements[node.action.result or 0] if sharding.elements else sharding
+        return leaf.shard_dims(node.shape.dims)
+    except (hlo.HloError, LookupError):
         return None
 
 

@@ -45,6 +45,7 @@ class Parts:
             part.arguments = union(cause.arguments for cause in causes)
         if node.operands:
             part.argument, part.sliced = _argument_under(node.operands[0])
+            part.sliced &= not node.siblings
         if node.operands and part.added:
             part.before, part.after = self._shards(node, part.tensor)
             part.sliced |= _is_halo(node, part)
@@ -92,7 +93,8 @@ def _argument_under(node: Node) -> tuple[int | None, bool]:
     """The parameter whose elements it has, and whether it has only a slice of them."""
     sliced, node = False, node.base
     while node.action.opcode in (*_SLICES, "all-gather", "collective-permute"):
-        sliced |= node.action.opcode in _SLICES
+        # A device takes its own block by a literal index, which depends on its number alone.
+        sliced |= node.action.opcode == "slice" or not all(i.cls.literal for i in node.operands[1:])
         node = node.operands[0].base
     if node.action.kind is not Kind.PARAMETER or node.instruction.shape.is_tuple:
         return None, False
