@@ -32,7 +32,7 @@ class Quotient:
         self.actions = actions
         self._classes: dict[Signature, Class] = {}
         self._effects: dict[Class, Node] = {}  # two effects are two, however alike
-        self._indices = Indices()
+        self.indices = Indices()
         self._masks: dict[tuple[Form, tuple[Class, ...]], Mask | None] = {}
         self.find: Callable[[Signature], Class | None] = self._classes.get
 
@@ -60,7 +60,7 @@ class Quotient:
         """A scalar that only the device's number decides is held once for each of its values."""
         key, shown = (form, operands), form.view
         if key not in self._masks:
-            self._masks[key] = self._indices.mask(action, operands, views, shown.devices)
+            self._masks[key] = self.indices.mask(action, operands, views, shown.devices)
         if (mask := self._masks[key]) is None:
             return form.label, shown
         label = self.actions.label((form.label, shown.modes))

@@ -38,7 +38,7 @@ class Indices:
         self, action: Action, operands: tuple[Class, ...], views: tuple[View, ...], at: Positions
     ) -> Array:
         def read(k: int, positions: Positions) -> Array:
-            return self._array(operands[k])[locate(views[k].modes, positions % views[k].size)]
+            return self.array(operands[k])[locate(views[k].modes, positions % views[k].size)]
 
         if action.kind is Kind.ARRANGE:
             return read(0, at)
@@ -46,7 +46,8 @@ class Indices:
             raise semantics.Unsupported("it is no index")
         return sample_on_devices(action, at, read)
 
-    def _array(self, cls: Class) -> Array:
+    def array(self, cls: Class) -> Array:
+        """Of a small literal."""
         if cls not in self._arrays:
             if max([cls.size, *(view.size for view in cls.views)]) > _LARGEST:
                 raise semantics.Unsupported("it is too large for an index")

@@ -1,6 +1,7 @@
 """Where a program meets its devices: its arguments, and the ends of each `shard_map`."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ class Placement:
         self._borders: dict[Instruction, Computation] = {}
         self._interface: list[Dims] = []  # of the latest stage's arguments and results
         self._arguments: dict[int, Instruction] = {}  # the latest of each that had a sharding
+
+    def copy(self) -> "Placement":
+        other = copy(self)
+        other.meshes, other._arguments = set(self.meshes), dict(self._arguments)
+        return other
 
     def advance(self, module: Module) -> bool:
         """Whether this is the stage at which the partitioner has run."""

@@ -14,9 +14,12 @@ from covan_jax.engine.lineage.composition import Composition
 from covan_jax.engine.lineage.events import EventLog
 from covan_jax.engine.lineage.fates import Decisions
 from covan_jax.engine.lineage.lineage import BISIMILAR, EXPORT, Lineage, Numbers, inferred
+from covan_jax.engine.lineage.rolling import rolled_up, tell_once, transfers, written_out
 from covan_jax.engine.lineage.values import Held, Holdings
-from covan_jax.engine.match.matching import ELIDED
-from covan_jax.engine.match.pairing import pair_nodes
+from covan_jax.engine.match.iterations import out_of_step, relate_iterations
+from covan_jax.engine.match.matching import ELIDED, relate
+from covan_jax.engine.match.pairing import Pairing, pair_nodes
+from covan_jax.engine.match.relation import Relation
 from covan_jax.engine.match.steps import step, superseded
 from covan_jax.engine.source import Source
 from covan_jax.record.tables import Origin
@@ -63,26 +66,47 @@ class Follower:
             self.holdings.add(node.cls, held)
 
     def advance(self, module: Module, stage: int, skips_passes: bool = False) -> None:
-        relation = step(self.graph, module, self.checker, reuse=not skips_passes)
+        graph = self.graph
+        modules, placement = (graph.module, module), graph.quotient.actions.placement.copy()
+        relation, iterations = step(graph, module, self.checker, reuse=not skips_passes), None
+        if out_of_step(relation):
+            if not relation.change.complete:
+                relation = relate(graph.redo(relation.change), graph.quotient, self.checker)
+            iterations = relate_iterations(relation, modules, placement, self.checker)
+        change = relation.change
+        self.log.begin(stage)
+        if iterations:
+            inherited = written_out(change, iterations, self.lineages)
+            pairing, composed = self._compose(iterations.relation, inherited, skips_passes)
+            lineages = rolled_up(change, iterations, pairing, self.lineages, composed)
+            tell_once(self.log, lineages)
+            self.holdings.transfer(transfers(change, iterations))
+            replaced = []
+        else:
+            _, lineages = self._compose(relation, self.lineages, skips_passes)
+            self.holdings.follow(relation)
+            replaced = superseded(relation)
+        self.lineages.update(lineages)
+        for node in change.died:
+            del self.lineages[node]
+        self._follow_dead(change, stage)
+        self.holdings.transfer(graph.commit(change, replaced))
+        self.holdings.forget(cls for cls in replaced if not cls.members)
+
+    def _compose(
+        self, relation: Relation, inherited: dict[Node, Lineage], skips_passes: bool
+    ) -> tuple[Pairing, dict[Node, Lineage]]:
         change, pairing = relation.change, pair_nodes(relation, skips_passes)
         log.info(
             "%s: %d tensors made, %d removed, %d rewritten, %d not confirmed",
-            self.log.passes[stage],
+            self.log.passes[self.log.stage],
             len(change.born),
             len(change.died),
             len(pairing.rewrites),
             len(list(relation.doubts())),
         )
-        self.log.begin(stage)
-        composition = Composition(change, self.lineages, pairing, self.log, self.decisions)
-        self.lineages.update(composition.run(relation.tainted))
-        for node in change.died:
-            del self.lineages[node]
-        self._follow_dead(change, stage)
-        self.holdings.follow(relation)
-        replaced = superseded(relation)
-        self.holdings.transfer(self.graph.commit(change, replaced))
-        self.holdings.forget(cls for cls in replaced if not cls.members)
+        composition = Composition(change, inherited, pairing, self.log, self.decisions)
+        return pairing, composition.run(relation.tainted)
 
     def _follow_dead(self, change: Change, stage: int) -> None:
         """What was dead from the start is settled by the pass that leaves nothing like it."""
