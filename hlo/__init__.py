@@ -20,7 +20,7 @@ from hlo.ir import Computation, Instruction, Module, Operation
 from hlo.parser import Parser, parse
 from hlo.printer import instruction_lines, instruction_text, to_text
 from hlo.shapes import Shape, array_type, parse_shape
-from hlo.sharding import Sharding, sharding
+from hlo.sharding import Sharding, device_counts, sharding
 from hlo.source import Frame, Source
 from hlo.walking import (
     CallSite,
@@ -57,6 +57,7 @@ __all__ = [
     "attributes",
     "backend_config",
     "convolution_labels",
+    "device_counts",
     "device_groups",
     "find_dumps",
     "instruction_lines",

@@ -8,7 +8,9 @@ from math import prod
 
 import numpy as np
 
+from hlo.attributes import ints
 from hlo.errors import HloError
+from hlo.ir import Module
 from hlo.meshes import AXES, MESH, Integers, Mesh, device_order, numbers
 from hlo.scanner import Scanner
 
@@ -163,3 +165,29 @@ def sharding(text: str) -> Sharding:
         return _read(text)
     except (ValueError, HloError):
         raise HloError(f"expected a sharding, found {text[:80]!r}") from None
+
+
+def device_counts(module: Module) -> tuple[int, int]:
+    """On how many devices a module runs.
+
+    Args:
+        module: If its header does not say, as in one printed from a proto, its arguments do.
+
+    Returns:
+        The number of its partitions, and that of its replicas.
+
+    Raises:
+        HloError: A count is no number, or a sharding cannot be read.
+
+    Example:
+        >>> text = "f { ROOT x = f32[8] parameter(0), sharding={devices=[4]<=[4]} }"
+        >>> device_counts(hlo.parse(text))
+        (4, 1)
+    """
+    (replicas,) = ints(module.attributes.get("replica_count", "1"))
+    if "num_partitions" in module.attributes:
+        return ints(module.attributes["num_partitions"])[0], replicas
+    texts = {parameter.attributes.get("sharding") for parameter in module.entry.parameters}
+    found = [sharding(text) for text in texts if text]
+    leaves = (leaf for each in found for leaf in each.elements or [each])
+    return max((prod(leaf.grid) for leaf in leaves), default=1), replicas

@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hlo import opcodes
+from hlo.borders import is_border
 from hlo.errors import HloError
 from hlo.groups import device_groups
 from hlo.ir import Instruction
@@ -31,7 +32,7 @@ _NOT_LOCAL = opcodes.PER_DEVICE | opcodes.COMMUNICATION
 def is_local(instruction: Instruction) -> bool:
     """Whether a device needs only its own operands for it, whatever it calls."""
     opcode = opcodes.without_phase(instruction.opcode)
-    return opcode not in _NOT_LOCAL and not manual.is_border(instruction)
+    return opcode not in _NOT_LOCAL and not is_border(instruction)
 
 
 class Lockstep:
@@ -158,7 +159,7 @@ class Lockstep:
         if is_local(instruction):
             raise Unsupported(f"what {instruction.name} applies depends on the device")
         try:
-            if manual.is_border(instruction):
+            if is_border(instruction):
                 return manual.border(bound, around, self._module, self._partitions)
             if opcode != instruction.opcode:  # A start does the work at once.
                 shape = opcodes.result_shape(instruction.opcode, instruction.shape)

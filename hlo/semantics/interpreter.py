@@ -324,9 +324,10 @@ def _meaning(
             continue
         if instruction.opcode in reductions.UFUNCS:
             meanings[instruction.name] = instruction.opcode, frozenset(operands)
-        elif instruction.opcode in ("convert", "copy") and keeps_value(
-            types[instruction.operands[0]], instruction.shape.dtype
-        ):
+        elif (
+            instruction.opcode in ("convert", "copy")
+            and keeps_value(types[instruction.operands[0]], instruction.shape.dtype)
+        ) or instruction.attributes.get("custom_call_target") == '"Sharding"':
             meanings[instruction.name] = operands[0]
         elif instruction.opcode in opcodes.CALLS and module is not None:
             meanings[instruction.name] = _meaning(module[instruction.called[0]], module, operands)

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from hlo.borders import is_border
 from hlo.ir import Module
 from hlo.semantics.devices import DeviceWatch, Lockstep, is_local
 from hlo.semantics.interpreter import Bound, Interceptor, Program
-from hlo.semantics.manual import is_border
 from hlo.semantics.rule import Watch
 from hlo.semantics.values import Unsupported, Value, hold
 from hlo.shapes import Shape
+from hlo.sharding import device_counts
 
 
 def _held(argument: Any, shape: Shape) -> Value:
@@ -35,11 +36,6 @@ def _arguments(module: Module, by_device: Sequence[Sequence[Any]]) -> list[list[
         held = {key: _held(x, parameter.shape) for key, x in distinct.items()}
         columns.append([held[id(x)] for x in column])
     return [[column[device] for column in columns] for device in range(len(by_device))]
-
-
-def _counts(module: Module) -> tuple[int, int]:
-    attributes = module.attributes
-    return int(attributes.get("num_partitions", 1)), int(attributes.get("replica_count", 1))
 
 
 def run(
@@ -71,7 +67,7 @@ def run(
     """
     instructions = (it for computation in module.computations for it in computation.instructions)
     special = [it for it in instructions if not is_local(it)]
-    devices = prod(_counts(module))
+    devices = prod(device_counts(module))
     # On one device JAX leaves a shard_map's borders out, but not its collectives.
     if any(map(is_border, special)) or (special and devices == 1):
 
@@ -114,7 +110,7 @@ def run_on_devices(
         >>> [int(x) for x in run_on_devices(module, [[], []])]
         [0, 1]
     """
-    partitions, replicas = _counts(module)
+    partitions, replicas = device_counts(module)
     if len(arguments_by_device) != partitions * replicas:
         raise Unsupported(
             f"{module.name} runs on {partitions * replicas} devices, not {len(arguments_by_device)}"

@@ -11,8 +11,7 @@ from covan_jax.engine.graph.devices import Mask, varying
 from covan_jax.engine.graph.tilings import Tiling
 from covan_jax.engine.graph.views import Dims
 from covan_jax.modes import Modes
-from hlo import Computation, Instruction, Module, Shape, opcodes
-from hlo.semantics import manual
+from hlo import Computation, Instruction, Module, Shape, borders, opcodes
 
 
 class Crossing(NamedTuple):
@@ -57,7 +56,7 @@ class Placement:
             return False
         had_borders = bool(self._borders)
         lines = [(line, home) for home in module.computations for line in home.instructions]
-        self._borders = {line: home for line, home in lines if manual.is_border(line)}
+        self._borders = {line: home for line, home in lines if borders.is_border(line)}
         if before and before != self._interface:
             self.partitioned = True
         elif not self._borders:
@@ -95,20 +94,12 @@ class Placement:
         """The move of each tensor, if the line is the border of a `shard_map` that has them."""
         if line not in self._borders:
             return []
-        entering = line.attributes["custom_call_target"] in manual._ENTRANCES
-        wholes, pieces = operands, line.shape.leaves()
-        if not entering:
-            wholes, pieces = pieces, wholes
-        computation, attributes = self._borders[line].instructions, self._module.attributes
+        around, attributes = self._borders[line].instructions, self._module.attributes
         try:
-            outside = manual._in_shardy(line, computation, attributes, entering)
-            outside = outside or manual._in_hlo(line, computation, entering, self.devices)
-            cuts = [
-                manual._Cut(*each, self.devices)
-                for each in zip(wholes, pieces, outside, strict=True)
-            ]
-        except (ValueError, hlo.HloError, hlo.semantics.Unsupported):
+            cuts = borders.cuts(line, operands, around, attributes, self.devices)
+        except (ValueError, hlo.HloError):
             return []
+        entering = borders.is_entrance(line)
         crossings = []
         for cut in cuts:
             positions = np.array([place for place, _ in cut.places], int).reshape(self.devices, -1)
@@ -129,6 +120,5 @@ def _sharding(line: Instruction, leaf: int) -> hlo.Sharding:
 
 def _devices(module: Module) -> int:
     """Replicas, as of `pmap`, are left as they are: each is the whole program."""
-    if int(module.attributes.get("replica_count", 1)) > 1:
-        return 1
-    return int(module.attributes.get("num_partitions", 1))
+    partitions, replicas = hlo.device_counts(module)
+    return partitions if replicas == 1 else 1

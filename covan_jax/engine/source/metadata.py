@@ -16,8 +16,7 @@ _JAX_TYPES = {"pred": "bool"} | {f"s{bits}": f"i{bits}" for bits in (2, 4, 8, 16
 
 
 def header(module: hlo.Module) -> Program:
-    counts = [module.attributes.get(key, "1") for key in ("num_partitions", "replica_count")]
-    partitions, replicas = (int(count) if count.isdecimal() else 1 for count in counts)
+    partitions, replicas = hlo.device_counts(module)
     name = re.sub(r"^p?jit_", "", module.name)
     return Program(name=name, devices=partitions * replicas)
 
