@@ -24,6 +24,7 @@ from covan_jax.engine.lineage.lineage import (
     union,
 )
 from covan_jax.engine.lineage.narrowing import narrow
+from covan_jax.engine.lineage.sinking import sunk_moves
 from covan_jax.engine.match.pairing import Delivery, Pairing, Rewrite
 from covan_jax.record.tables import EventKind, Fate
 from hlo import Instruction, opcodes
@@ -45,6 +46,7 @@ class Composition:
         self.lineages: dict[Node, Lineage] = {}  # those that the step makes or changes
         self.heirs = Counter(chain.from_iterable(pairing.partners.values()))  # by old node
         self.replaced: set[Node] = set()  # old nodes whose work others took over
+        self.sunk: set[Node] = set()  # old moves that cancelled only against one of XLA's
         self.recomputed: set[Node] = set()  # the literals among those that became no constant
 
     def run(self, tainted: dict[Class, Outcome]) -> dict[Node, Lineage]:
@@ -55,6 +57,7 @@ class Composition:
             self._rewrite(rewrite)
         for delivery in self.pairing.deliveries:
             self._deliver(delivery)
+        self._sink()
         self._absorb()
         self._note_created(created)
         self._note_removed()
@@ -203,6 +206,19 @@ class Composition:
             helps = union([lineage.helps, served]) if node.cls.literal else lineage.helps
             self._update(node, helps=helps, support=min(lineage.support, support))
 
+    def _sink(self) -> None:
+        for old, node in list(sunk_moves(self.change, self.pairing, self.inherited, self._lineage)):
+            self.sunk.add(old)
+            if node is None:
+                continue
+            was, now = self.inherited[old], self._lineage(node)
+            event = self._event("rewritten", was.origins, [old], [node])
+            history = union([now.history, was.history]) + event
+            self._update(node, origins=union([now.origins, was.origins]), history=history)
+            if not now.own:  # in `x.T + y.T` one move is left for two
+                self._update(node, own=was.own)
+                self.heirs[old] += 1
+
     def _absorb(self) -> None:
         """Vanished data movement belongs to what reads through it, a round trip to its tensor."""
         for old in sorted(self.pairing.absorbed, key=by_number):
@@ -242,7 +258,7 @@ class Composition:
                 )
 
     def _fate(self, old: Node) -> Fate:
-        if old in self.pairing.no_ops:
+        if old in self.pairing.no_ops and old not in self.sunk:
             return "no-op"
         if old not in self.replaced and old not in self.pairing.absorbed:
             return "dead"
