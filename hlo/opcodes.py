@@ -118,6 +118,8 @@ def is_continuation(opcode: str) -> bool:
 
 def result_shape(opcode: str, shape: Shape) -> Shape:
     """What an instruction of this shape computes: a start also holds its operands and context."""
-    if not opcode.endswith("-start") or opcode == "all-reduce-start" or not shape.is_tuple:
+    if not opcode.endswith("-start") or not shape.is_tuple:
+        return shape
+    if opcode == "all-reduce-start" and not shape.elements[0].is_tuple:  # its older form
         return shape
     return shape.elements[0 if opcode == "copy-start" else 1]

@@ -76,8 +76,11 @@ class Actions:
             if summed and entering:
                 steps[-1].append(self._collective(to_summands(shape, summed, tiling.devices)))
             elif summed:
-                steps[-1].insert(0, self._collective(from_summands(given, summed, tiling.devices)))
+                steps[-1].insert(0, self.all_reduce(given, summed))
         return steps
+
+    def all_reduce(self, shape: Shape, summed: Mask) -> Action:
+        return self._collective(from_summands(shape, summed, self.placement.devices))
 
     def _collective(self, module: Module) -> Action:
         return self.of(module.entry.root, (module.entry.parameters[0].shape,), module)

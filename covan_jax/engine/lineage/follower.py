@@ -16,11 +16,11 @@ from covan_jax.engine.lineage.fates import Decisions
 from covan_jax.engine.lineage.lineage import BISIMILAR, EXPORT, Lineage, Numbers, inferred
 from covan_jax.engine.lineage.rolling import rolled_up, tell_once, transfers, written_out
 from covan_jax.engine.lineage.values import Held, Holdings
-from covan_jax.engine.match.iterations import out_of_step, relate_iterations
-from covan_jax.engine.match.matching import ELIDED, relate
+from covan_jax.engine.match.iterations import Iterations, step_through_loops
+from covan_jax.engine.match.matching import ELIDED
 from covan_jax.engine.match.pairing import Pairing, pair_nodes
 from covan_jax.engine.match.relation import Relation
-from covan_jax.engine.match.steps import step, superseded
+from covan_jax.engine.match.steps import superseded
 from covan_jax.engine.source import Source
 from covan_jax.record.tables import Origin
 from hlo import Module
@@ -66,31 +66,24 @@ class Follower:
             self.holdings.add(node.cls, held)
 
     def advance(self, module: Module, stage: int, skips_passes: bool = False) -> None:
-        graph = self.graph
-        modules, placement = (graph.module, module), graph.quotient.actions.placement.copy()
-        relation, iterations = step(graph, module, self.checker, reuse=not skips_passes), None
-        if out_of_step(relation):
-            if not relation.change.complete:
-                relation = relate(graph.redo(relation.change), graph.quotient, self.checker)
-            iterations = relate_iterations(relation, modules, placement, self.checker)
-        change = relation.change
+        change, found = step_through_loops(self.graph, module, self.checker, not skips_passes)
         self.log.begin(stage)
-        if iterations:
-            inherited = written_out(change, iterations, self.lineages)
-            pairing, composed = self._compose(iterations.relation, inherited, skips_passes)
-            lineages = rolled_up(change, iterations, pairing, self.lineages, composed)
+        if isinstance(found, Iterations):
+            inherited = written_out(change, found, self.lineages)
+            pairing, composed = self._compose(found.relation, inherited, skips_passes)
+            lineages = rolled_up(change, found, pairing, self.lineages, composed)
             tell_once(self.log, lineages)
-            self.holdings.transfer(transfers(change, iterations))
+            self.holdings.transfer(transfers(change, found))
             replaced = []
         else:
-            _, lineages = self._compose(relation, self.lineages, skips_passes)
-            self.holdings.follow(relation)
-            replaced = superseded(relation)
+            _, lineages = self._compose(found, self.lineages, skips_passes)
+            self.holdings.follow(found)
+            replaced = superseded(found)
         self.lineages.update(lineages)
         for node in change.died:
             del self.lineages[node]
         self._follow_dead(change, stage)
-        self.holdings.transfer(graph.commit(change, replaced))
+        self.holdings.transfer(self.graph.commit(change, replaced))
         self.holdings.forget(cls for cls in replaced if not cls.members)
 
     def _compose(

@@ -117,6 +117,8 @@ def transfers(change: Change, iterations: Iterations) -> Iterator[Transfer]:
     olds = {instance.cls: (node, instance) for node, instance in alone(change.died)}
     for new, made in alone(change.born):
         source = iterations.relation.source(made.cls)
+        if made.cls in iterations.relation.tainted:
+            continue
         if source and source[0] in olds and source[0].size == made.cls.size:
             old, was = olds[source[0]]
             between = was.view.modes, source[1] and inverse(source[1]), inverse(made.view.modes)

@@ -9,6 +9,7 @@ from covan_jax.engine.graph.alphabet import Actions
 from covan_jax.engine.graph.loops import induction_step
 from covan_jax.engine.graph.nodes import Class, Node
 from covan_jax.engine.graph.views import View, plain_view
+from covan_jax.engine.match.packing import packed
 from covan_jax.engine.match.relation import Relation
 
 _MAX_LOOP_STEPS = 50_000  # instructions, over all the iterations of a loop that is run whole
@@ -40,6 +41,9 @@ class Definitions:
         action = cls.action
         if action.kind in (Kind.CARRY, Kind.EXIT):
             return self._in_loop(cls)
+        if found := packed(cls):
+            total = self._actions.all_reduce(action.shape, found.summed)
+            return Definition(total, (found.summand,), (found.view,), cls.view)
         if action.kind is Kind.PARAMETER:
             return "it reads an argument that the other stage lacks"
         if action.kind is Kind.ELIDED:

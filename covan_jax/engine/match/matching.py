@@ -13,12 +13,13 @@ from covan_jax.engine.graph.views import View, plain_view, view
 from covan_jax.engine.match.definitions import name_of
 from covan_jax.engine.match.guesses import guess_the_rest
 from covan_jax.engine.match.loops import LoopPairing, Pairs, other_length
-from covan_jax.engine.match.partings import describe_parting, path_to_parting
+from covan_jax.engine.match.packing import read_by
+from covan_jax.engine.match.partings import Path, describe_parting, path_to_parting, slices_parting
 from covan_jax.engine.match.parts import Parts
 from covan_jax.engine.match.proofs import Prover, Tensor, in_step, operands_of, same_action
 from covan_jax.engine.match.proposals import NEARBY, Proposal, Proposals, type_of
 from covan_jax.engine.match.relation import Relation
-from covan_jax.engine.match.signatures import old_class
+from covan_jax.engine.match.signatures import but_for_an_operand, old_class
 from covan_jax.modes import Modes
 
 _LOST = 12  # a chain of unrelated classes this long will not be closed by a nearby pair
@@ -63,6 +64,7 @@ class _Matcher:
         self._close_loops()
         self._close_anchors()
         self._shrink_rewrites()
+        self.parts.note_packed()
         guess_the_rest(relation, self.unverified)
 
     def _anchors(self) -> list[tuple[Node, Node, Node | None]]:
@@ -131,12 +133,23 @@ class _Matcher:
         elif new.action.kind is Kind.CARRY and new.loop:
             self._pair_loop(new.loop)
             self.chain[new] = _LOST
+        elif self.relation.partings and self._misreads(new):  # a fault seldom comes alone
+            return
         elif not self._try_nearby(new) and self.chain[new] >= _LOST:
             self._anchor_by_users(new, _SURE)
 
+    def _misreads(self, new: Class) -> bool:
+        """Link a class to the old one that it is but for one operand."""
+        found, now = but_for_an_operand(self.relation, self.quotient, new), Tensor(new, new.view)
+        if found is None:
+            return False
+        outcome = self.prover.in_place(found.old, now, thorough=True)
+        path = [(found.old.cls, new), *slices_parting(found.wanted, found.read)]
+        return outcome.equal or self._assume(found.old, now, outcome, path)
+
     def _try_nearby(self, new: Class) -> bool:
         source = self.relation.source
-        below = (self.chain.get(operand, 0) for operand in new.operands if not source(operand))
+        below = (self.chain.get(operand, 0) for operand in read_by(new) if not source(operand))
         self.chain[new] = 1 + max(below, default=0)
         under = self.relation.region_under(new, 8 * NEARBY) if self.chain[new] < _LOST else None
         return under is not None and any(
@@ -158,7 +171,9 @@ class _Matcher:
     def _sweep_again(self, region: list[Class]) -> None:
         self.prover.failed.clear()
         for new in region:
-            if not self.relation.source(new) and not self._look_up(new) and not new.literal:
+            if self.relation.source(new) or self._look_up(new) or new.literal:
+                continue
+            if not (self.relation.partings and self._misreads(new)):
                 self._try_nearby(new)
 
     def _unrelated_under(self, top: Class, left_out: set[Class]) -> list[Class]:
@@ -176,6 +191,8 @@ class _Matcher:
     def _anchor_one(self, region: list[Class], sure: int) -> bool:
         doubtful: list[tuple[Proposal, Modes, Class, Outcome]] = []
         for new in region:
+            if self.relation.change.complete and not doubtful and self._is_misread(new):
+                return True
             if not (proposal := self._propose(new, sure)):
                 continue
             outcome, modes = self.prover.classes(proposal.old, new, thorough=True)
@@ -189,6 +206,13 @@ class _Matcher:
             return False
         proposal, modes, new, outcome = min(doubtful, key=lambda choice: choice[0].mismatch)
         return self._assume(*self._flat(proposal.old, modes, new), outcome)
+
+    def _is_misread(self, new: Class) -> bool:
+        """Only if its users then fit too, for it may be a step of a larger rewrite."""
+        found = but_for_an_operand(self.relation, self.quotient, new)
+        users = self.change.old_users[found.old.cls] if found else []
+        names = {user.action.name for user in self.change.new_users[new]}
+        return bool(users) and names == {u.action.name for u in users} and self._misreads(new)
 
     def _propose(self, new: Class, sure: int) -> Proposal | None:
         if new.action.kind is Kind.CARRY:
@@ -205,9 +229,9 @@ class _Matcher:
             return Tensor(old, old.view), Tensor(new, new.view)
         return Tensor(old, view((old.size,), modes)), Tensor(new, plain_view((new.size,)))
 
-    def _assume(self, was: Tensor, now: Tensor, outcome: Outcome) -> bool:
+    def _assume(self, was: Tensor, now: Tensor, outcome: Outcome, path: Path | None = None) -> bool:
         """Link a pair that no check confirmed, so that what follows it can be related."""
-        new, outcome = now.cls, self._located(was.cls, now.cls, outcome)
+        new, outcome = now.cls, self._located(was.cls, now.cls, outcome, path)
         under = self.relation.region_under(new, len(self.relation.fresh))
         region = [cls for cls in (under[0] if under else ()) if cls not in self.relation.parts]
         self.unverified = dict.fromkeys(region, outcome) | self.unverified
@@ -215,11 +239,13 @@ class _Matcher:
         self.relation.outcomes[new] = outcome
         return bool(self.relation.source(new))
 
-    def _located(self, old: Class, new: Class, outcome: Outcome) -> Outcome:
+    def _located(
+        self, old: Class, new: Class, outcome: Outcome, path: Path | None = None
+    ) -> Outcome:
         """A difference, with where the two sides part."""
         if not outcome.different:
             return outcome
-        at, parting = describe_parting(path_to_parting(self.relation, old, new))
+        at, parting = describe_parting(path or path_to_parting(self.relation, old, new))
         self.relation.partings.setdefault(at, parting)
         return outcome._replace(cause=f"{outcome.cause}, first at {name_of(at)} ({parting})")
 

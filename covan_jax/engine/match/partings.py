@@ -10,8 +10,11 @@ from covan_jax.engine.match.definitions import name_of
 from covan_jax.engine.match.proposals import FAR
 from covan_jax.engine.match.relation import Relation
 
+Path = list[tuple[Class, Class]]
+"""Old and new classes, from the top down."""
 
-def path_to_parting(relation: Relation, old: Class, new: Class) -> list[tuple[Class, Class]]:
+
+def path_to_parting(relation: Relation, old: Class, new: Class) -> Path:
     """The shortest way from a pair, by like operands of like operations, to an unlike pair."""
     described = count()
 
@@ -36,6 +39,15 @@ def path_to_parting(relation: Relation, old: Class, new: Class) -> list[tuple[Cl
     return path
 
 
+def slices_parting(old: Class, new: Class) -> Path:
+    """Of two tensors, with their starts if they are slices of one at constants that differ."""
+    starts = [(a, b) for a, b in zip(old.operands, new.operands) if a is not b]
+    sliced = old.action.opcode == new.action.opcode == "dynamic-slice"
+    if sliced and len(starts) == 1 and all(cls.action.fill for cls in starts[0]):
+        return [(old, new), *starts]
+    return [(old, new)]
+
+
 def _operands(relation: Relation, cls: Class) -> list[Class]:
     """XLA may swap those of a commutative operation, so the known ones are put first."""
     if not (cls.action.commutative and cls.action.elementwise):
@@ -49,7 +61,7 @@ def _operands(relation: Relation, cls: Class) -> list[Class]:
     return sorted(cls.operands, key=rank)
 
 
-def describe_parting(path: list[tuple[Class, Class]]) -> tuple[Class, str]:
+def describe_parting(path: Path) -> tuple[Class, str]:
     """The new class that first computes something else, and what it has: "2 in place of 3"."""
     was, now = map(_described, path[-1])
     at = path[max(len(path) - 2, 0)][1]

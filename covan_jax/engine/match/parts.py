@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import product
 
 from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
-from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.axes import SUMMED
 from covan_jax.engine.graph.changes import Outline
 from covan_jax.engine.graph.classes import Quotient
@@ -17,6 +17,7 @@ from covan_jax.engine.graph.lifting import kept_by_each
 from covan_jax.engine.graph.nodes import Class, Node
 from covan_jax.engine.graph.tilings import tile
 from covan_jax.engine.graph.views import View, on_devices
+from covan_jax.engine.match.packing import packed
 from covan_jax.engine.match.proofs import Tensor
 from covan_jax.engine.match.relation import Part, Ref, Relation, through
 from covan_jax.engine.match.shards import Shards
@@ -49,7 +50,11 @@ class Parts:
         if new in self.relation.parts:
             return True
         if new.action.exchange:
-            return self._complete(new)
+            summing = new.action.opcode in opcodes.SUMMING_COLLECTIVES
+            return summing and self._complete(new, new.action, new.operands[0], new.views[0])
+        if found := packed(new):
+            action = self.quotient.actions.all_reduce(new.action.shape, found.summed)
+            return self._complete(new, action, found.summand, found.view)
         return bool(new.view.spread) and not new.literal and self._find(new)
 
     def of(self, cls: Class) -> Part | None:
@@ -70,8 +75,14 @@ class Parts:
 
     def note(self, new: Class, old: Class, total: View, summed: Mask, combiner: str) -> bool:
         """`total` is the view of the old class that the new one's own view sums to."""
-        modes = compose(inverse(new.view.over(self.devices)), total.over(self.devices))
-        if modes is None or through(new.view.over(self.devices), modes) != total.over(self.devices):
+        return self._note(new, new.view, old, total, summed, combiner)
+
+    def _note(
+        self, new: Class, shown: View, old: Class, total: View, summed: Mask, combiner: str
+    ) -> bool:
+        in_new, in_old = shown.over(self.devices), total.over(self.devices)
+        modes = compose(inverse(in_new), in_old)
+        if modes is None or through(in_new, modes) != in_old:
             return False
         self.relation.parts[new] = Part(old, modes, summed, combiner)
         return True
@@ -126,15 +137,25 @@ class Parts:
         same = part.old is was.cls and through(now.view.over(self.devices), part.modes) == places
         return EQUAL if same and old.view.devices == was.view.devices else _NO_PART
 
-    def _complete(self, new: Class) -> bool:
-        action, devices = new.action, self.devices
+    def note_packed(self) -> None:
+        """What a checked slice of a joint all-reduce has summed is a part of that slice."""
+        relation = self.relation
+        for new, (old, modes) in relation.sources.items():
+            if found := packed(new):
+                relation.outcomes.setdefault(new, EQUAL)
+                in_old = through(new.view.modes, modes)
+                if not relation.source(found.summand) and in_old is not None:
+                    total = on_devices(new.view.dims, in_old, new.view.devices)
+                    self._note(found.summand, found.view, old, total, found.summed, "add")
+
+    def _complete(self, new: Class, action: Action, summand: Class, shown: View) -> bool:
         assert action.exchange is not None
-        digits, part = action.exchange.involved, self.of(new.operands[0])
-        if action.opcode not in opcodes.SUMMING_COLLECTIVES or not action.exchange.uniform:
+        digits, part, devices = action.exchange.involved, self.of(summand), self.devices
+        if not action.exchange.uniform:
             return False
         if not part or part.combiner != action.combiner:
             return False
-        total = self.total(part, new.views[0])
+        total = self.total(part, shown)
         kept = total and kept_by_each(action, total)
         if not kept or common(digits, part.summed, devices) != digits:
             return False

@@ -119,14 +119,14 @@ class Prover:
         """Two tensors, element by element. Across the partitioner, a shard and its whole."""
         tilings = tilings or self.tilings(old, new)
         if not tilings or type_of(old.cls)[1] != type_of(new.cls)[1]:
-            return self._in_place(old, new, thorough)
+            return self.in_place(old, new, thorough)
         tiled = [tile(old.view, tiling) for tiling in tilings]
         if any(shown and self.known(Tensor(old.cls, shown), new) for shown in tiled):
             return EQUAL
         outcomes = []
         for tiling, shown in zip(tilings, tiled):
             if shown:
-                outcomes.append(self._in_place(Tensor(old.cls, shown), new, thorough))
+                outcomes.append(self.in_place(Tensor(old.cls, shown), new, thorough))
             else:
                 outcomes.append(self._padded(old, new, tiling, thorough))
             if not outcomes[-1].different:
@@ -165,7 +165,7 @@ class Prover:
 
         return self._try(old.cls, new.cls, _THOROUGH if thorough else _QUICK, check)
 
-    def _in_place(self, old: Tensor, new: Tensor, thorough: bool, descent: int = 0) -> Outcome:
+    def in_place(self, old: Tensor, new: Tensor, thorough: bool, descent: int = 0) -> Outcome:
         relation, places = self.relation, in_step(old.view, new.view)
         if places is None or type_of(old.cls)[1] != type_of(new.cls)[1]:
             return _OTHER_SHAPE
@@ -268,7 +268,7 @@ class Prover:
             if any(map(self.known, olds, orders[0])):
                 orders.pop()
         for order in orders:
-            if all(self._in_place(*pair, thorough, descent + 1).equal for pair in zip(olds, order)):
+            if all(self.in_place(*pair, thorough, descent + 1).equal for pair in zip(olds, order)):
                 places = in_step(old.view, new.view)
                 return places is not None and self.relation.link(old, places[0], new, places[1])
         return False

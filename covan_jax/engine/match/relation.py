@@ -11,6 +11,7 @@ from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.devices import Mask
 from covan_jax.engine.graph.nodes import Class, Loop, by_number
 from covan_jax.engine.graph.views import View
+from covan_jax.engine.match.packing import read_by
 from covan_jax.modes import Modes, compose, extent, inverse, plain
 
 Ref = tuple[Class, Modes | None]
@@ -123,7 +124,7 @@ class Relation:
 
         Literals are left out. None past the limit.
         """
-        region, frontier, pending = {top}, set(), list(top.operands)
+        region, frontier, pending = {top}, set(), list(read_by(top))
         while pending:
             cls = pending.pop()
             if self.is_related(cls):
@@ -132,7 +133,7 @@ class Relation:
                 region.add(cls)
                 if len(region) > limit:
                     return None
-                pending += cls.operands
+                pending += read_by(cls)
         return sorted(region, key=by_number), {cls for cls in frontier if not cls.literal}
 
     def doubts(self) -> Iterable[Outcome]:

@@ -1,12 +1,16 @@
 """Finds the old class that does to old tensors what a new one does to their counterparts."""
 
 from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
 
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.classes import Quotient
 from covan_jax.engine.graph.nodes import Class
 from covan_jax.engine.graph.views import View, on_devices
-from covan_jax.engine.match.relation import Ref, through
+from covan_jax.engine.match.proofs import Tensor
+from covan_jax.engine.match.relation import Ref, Relation, through
+from hlo import opcodes
 
 
 def old_class(
@@ -27,3 +31,36 @@ def old_class(
     if not observed or not old or not (old.members or old.action.kind is Kind.ARRANGE):
         return None
     return old, observed[1]
+
+
+class Misread(NamedTuple):
+    """An old tensor that a new class would be, if it read one operand in place of another."""
+
+    old: Tensor
+    wanted: Class
+    read: Class
+
+
+def but_for_an_operand(relation: Relation, quotient: Quotient, new: Class) -> Misread | None:
+    """If there is just one. Another slice of one tensor is likelier than another tensor."""
+    sources = [source for source in map(relation.source, new.operands) if source]
+    read = [cls for cls, _ in sources if not cls.literal]
+    if len(read) < 2 or len(sources) < len(new.operands):
+        return None
+    users = (user for cls in read for user in relation.change.old_users[cls])
+    found = set()
+    for old in {user for user in users if user.action.name == new.action.name}:
+        for wanted, (k, (given, modes)) in product(old.operands, enumerate(sources)):
+            if wanted.size == given.size and wanted not in read and not relation.image(old):
+                changed = [*sources[:k], (wanted, modes), *sources[k + 1 :]]
+                seen = old_class(quotient, new, new.action, changed)
+                if seen and seen[0] is old:
+                    found.add(Misread(Tensor(*seen), wanted, given))
+    best = {each for each in found if _origin(each.wanted) is _origin(each.read)} or found
+    return best.pop() if len(best) == 1 else None
+
+
+def _origin(cls: Class) -> Class:
+    while cls.action.opcode in opcodes.PARTIAL_READS:
+        cls = cls.operands[0]
+    return cls

@@ -3,6 +3,7 @@
 from covan_jax import log
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.graph.actions import Kind
+from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.graph import Graph
 from covan_jax.engine.graph.nodes import Class
 from covan_jax.engine.match.matching import relate
@@ -11,12 +12,15 @@ from hlo import Module
 
 
 def step(graph: Graph, module: Module, checker: Checker, reuse: bool = True) -> Relation:
+    return settle(graph, graph.advance(module, reuse), checker)
+
+
+def settle(graph: Graph, change: Change, checker: Checker) -> Relation:
     """An unchanged line is a cache hit and no evidence.
 
     It supposes that what the line reads has kept its value. Where that is refuted, the step is
     taken again with every node new.
     """
-    change = graph.advance(module, reuse)
     relation = relate(change, graph.quotient, checker)
     if change.complete or not any(outcome.different for outcome in relation.doubts()):
         return relation
