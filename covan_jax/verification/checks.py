@@ -63,9 +63,8 @@ def verify(
     with TemporaryDirectory(prefix="covan-") as folder:
         settings = {"target": target, "devices": devices, "compiler_options": compiler_options}
         program = RunnableProgram(subject, args, Path(folder), progress, **settings)
-        return _verify_program(
-            program, Stages(hlo.open_dump(folder), program.record, progress), every_stage
-        )
+        stages = Stages(hlo.open_dump(folder), program.record, progress)
+        return _verify_program(program, stages, every_stage)
 
 
 def _verify_program(program: "RunnableProgram", stages: Stages, every: bool) -> Verification:
@@ -131,10 +130,8 @@ def _check_stages(
         earliest = earliest if bad is None else (bad, original)
     if earliest:
         number, original = earliest
-        culprit, difference = (
-            rewrites.blame(stages, original.inputs, number),
-            original.outcomes[number],
-        )
+        culprit = rewrites.blame(stages, original.inputs, number)
+        difference = original.outcomes[number]
         assert isinstance(difference, Difference)
         rewrites.report(number, culprit, difference, result)
     elif refuted:

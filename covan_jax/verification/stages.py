@@ -76,11 +76,11 @@ class Stages:
         see: See | None = None,
         around: Interceptor | None = None,
     ) -> Evaluation:
-        partitioning = (
-            self.partitioning if self.partitioner and number >= self.partitioner else None
-        )
+        is_split = self.partitioner is not None and number >= self.partitioner
         module = self.module(number) if number else self.first
-        return Evaluation(module, inputs, trial, see, around, partitioning)
+        return Evaluation(
+            module, inputs, trial, see, around, self.partitioning if is_split else None
+        )
 
     def report(self, doing: str, done: int | None = None) -> None:
         log.info("evaluating %s", doing or "the first stage")
@@ -125,6 +125,8 @@ class Original:
         self.outcomes: dict[int, Difference | str | None] = {}  # by stage; text says why not known
 
     def _evaluate(self, trial: int | None) -> Observed:
+        if self.stages.partitioner and trial and trial >= _FIRST_PARTITIONED_TRIAL:
+            return self._moved_as_partitioned(trial)
         samples: dict[Hashable, Observation] = {}
 
         def see(seen: Seen) -> None:
@@ -140,20 +142,15 @@ class Original:
         def keep(seen: Seen, leaf: int, x: Array, shape: hlo.Shape) -> None:
             if not isinstance(x, np.ndarray) or not shape.size:
                 return
-            key, observation = (
-                (seen.id, leaf, seen.run, seen.device),
-                Observation(sample(x), shape.dtype),
-            )
+            key = seen.id, leaf, seen.run, seen.device
+            observation = Observation(sample(x), shape.dtype)
             if seen.device and trial is None and _differs(samples.get((*key[:3], 0)), observation):
                 self._own_samples.add(key)
             if not seen.device or key in self._own_samples:
                 samples[key] = observation
 
-        if self.stages.partitioner and trial and trial >= _FIRST_PARTITIONED_TRIAL:
-            return self._moved_as_partitioned(trial)
-        evaluation = self.stages.evaluate(
-            0, self.inputs, trial, see if self._with_samples else None
-        )
+        watching = see if self._with_samples else None
+        evaluation = self.stages.evaluate(0, self.inputs, trial, watching)
         if trial is None:
             self.first = evaluation
             for k in evaluation.replicas:
