@@ -27,7 +27,7 @@ FIRST_WITH_HOOK = (0, 10, 2)
 
 @dataclass(frozen=True)
 class Log:
-    """What one probe saw in one run."""
+    """What one probe saw in one run, on one device."""
 
     count: int  # of executions, which may be more than were kept
     values: np.ndarray  # by execution
@@ -60,6 +60,10 @@ class Compilation:
     @cached_property
     def outline(self) -> Outline:
         return Outline(hlo.parse(internals.whole_text(self.compiled)))
+
+    @cached_property
+    def devices(self) -> list[Any]:
+        return internals.assigned_devices(self.compiled)
 
     @property
     def takes_probes(self) -> bool:
@@ -94,22 +98,33 @@ class Probed:
         self.probes = {probe: len(outline.outputs(probe)) for probe in probes}
         shapes = [shape for probe in probes for shape in outline.outputs(probe)]
         name = f"covan_tap_{uuid.uuid4().hex}"
-        added = [(shape.dims, storage_dtype(shape.dtype)) for shape in shapes]
-        lowered = internals.hollow_lowering(compilation.traced, name, added)
+        self._rows = (outline.devices,) if outline.devices > 1 else ()
+        added = [((*self._rows, *shape.dims), storage_dtype(shape.dtype)) for shape in shapes]
+        shardings = internals.Shardings.of(compilation.compiled, [len(dims) for dims, _ in added])
+        lowered = internals.hollow_lowering(compilation.traced, name, added, shardings)
         platform = compilation.record.tables.program.platform
         try:
-            module = internals.serialized_hlo(with_probes(outline, probes))
+            module = internals.serialized_hlo(with_probes(outline, probes), shardings)
             with _swapped(name, module, platform), internals.past_persistent_cache(lowered):
                 self._compiled = lowered.compile(compilation.options)
         except jax.errors.JaxRuntimeError as error:
             raise CovanError(f"XLA refused the program with its taps: {error}") from error
 
     def __call__(self, leaves: Sequence[Any]) -> tuple[Any, dict[Probe, Log]]:
+        """The program's outputs, and the logs of its first device."""
+        outputs, logs = self.on_devices(leaves)
+        return outputs, {probe: first for probe, (first, *_) in logs.items()}
+
+    def on_devices(self, leaves: Sequence[Any]) -> tuple[Any, dict[Probe, list[Log]]]:
+        """The program's outputs, and each probe's log on every device."""
         results, own = _call(self._compiled, leaves), self._outputs.num_leaves
-        arrays, logs = map(np.asarray, results[own:]), {}
+        arrays = (np.asarray(x) if self._rows else np.asarray(x)[None] for x in results[own:])
+        logs = {}
         for probe, parts in self.probes.items():
-            first = next(arrays)
-            logs[probe] = Log(1, first[None]) if parts == 1 else Log(int(first), next(arrays))
+            if parts == 1:
+                logs[probe] = [Log(1, values) for values in next(arrays)[:, None]]
+            else:
+                logs[probe] = list(map(Log, next(arrays).tolist(), next(arrays)))
         return self._outputs.unflatten(results[:own]), logs
 
 

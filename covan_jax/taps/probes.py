@@ -40,6 +40,7 @@ class Outline:
 
     def __init__(self, module: Module) -> None:
         self.module = module
+        self.devices = int(module.attributes.get("num_partitions", 1))
         self.instructions = hlo.instructions_by_name(module)
         self.homes = {
             instruction.name: c for c in module.computations for instruction in c.instructions
@@ -84,7 +85,7 @@ class Outline:
         return runs and self._uses[home] == 1
 
     def outputs(self, probe: Probe) -> tuple[Shape, ...]:
-        """What a probe adds to the module's results."""
+        """What a probe adds to the results of one device."""
         shape = self.instructions[probe.name].shape.leaves()[probe.leaf]
         if not self.enclosing(self.kernel(probe.name).name):
             return (array(shape.dtype, shape.dims),)
@@ -150,6 +151,10 @@ class _Writer:
             return self.pack([self.copy(part) for part in self.unpack(node)])
         return self.emit("copy", node.shape, node) if node.shape.size else node
 
+    def row(self, node: _Operand) -> _Operand:
+        """One device's row of an output that has them all."""
+        return self.emit("bitcast", array(node.shape.dtype, (1, *node.shape.dims)), node)
+
     def widen(self, node: _Operand, logs: _Logs) -> _Operand:
         return self.pack([*self.unpack(node), *(part for log in logs.values() for part in log)])
 
@@ -212,9 +217,12 @@ class _Editor:
         out, entry, logs = _Writer(self), self.module.entry, _Logs()
         self._write(out, self._without_donation(entry.instructions), logs)
         results = {probe: logs[probe] for probe in self.probes}
+        if (devices := self.outline.devices) > 1:
+            results = {probe: tuple(map(out.row, log)) for probe, log in results.items()}
         root = out.widen(_Operand(entry.root.name, entry.root.shape), results)
         self.finish(out, root.name, "ENTRY ")
-        return "\n\n".join([f"HloModule {self.module.name}, is_scheduled=true", *self.computations])
+        header = f"HloModule {self.module.name}, is_scheduled=true, num_partitions={devices}"
+        return "\n\n".join([header, *self.computations])
 
     def _without_donation(self, instructions: Iterable[Instruction]) -> Iterator[Instruction]:
         """XLA forgets a swapped module's aliases, so no kernel may write to an argument."""

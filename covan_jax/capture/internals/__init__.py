@@ -24,8 +24,10 @@ from .jaxprs import (
     Jaxpr,
     definition,
     evaluate,
+    has_side_effects,
     is_jaxpr,
     is_literal,
+    manual_axes,
     opened,
     position,
     scope,
@@ -60,6 +62,7 @@ from .lowering import (
     stablehlo_text,
     traced_jaxpr,
 )
+from .partitioning import Shardings, assigned_devices
 from .retargeting import lowering_for, move_to
 from .rules import RULE_BOUNDARY, noting_rules
 
@@ -69,12 +72,15 @@ __all__ = [
     "Jaxpr",
     "Lowered",
     "Settings",
+    "Shardings",
     "Traced",
+    "assigned_devices",
     "cache_size",
     "clear_dispatcher",
     "definition",
     "device_count",
     "evaluate",
+    "has_side_effects",
     "hlo_text",
     "hollow_lowering",
     "intercept_compilations",
@@ -89,6 +95,7 @@ __all__ = [
     "lower",
     "lower_afresh",
     "lowering_for",
+    "manual_axes",
     "module_name",
     "move_to",
     "noting_rules",

@@ -9,7 +9,8 @@ from jax._src import core, sharding_impls
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
-from .lowering import Lowered, Traced, lower_afresh
+from .lowering import Lowered, Traced, device_count, lower_afresh
+from .partitioning import Shardings, for_shardy
 
 
 def kept_arguments(compiled: jax.stages.Compiled, leaves: list[Any]) -> list[Any]:
@@ -31,23 +32,28 @@ def whole_text(compiled: Any) -> str:
     return compiled.runtime_executable().hlo_modules()[0].to_string(options)
 
 
-def serialized_hlo(text: str) -> bytes:
+def serialized_hlo(text: str, shardings: Shardings) -> bytes:
     from jaxlib import _hlo
 
-    return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+    module = _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+    return module + shardings.module_fields()
 
 
-def hollow_lowering(traced: Traced, name: str, added: list[tuple[tuple[int, ...], Any]]) -> Lowered:
+def hollow_lowering(
+    traced: Traced, name: str, added: list[tuple[tuple[int, ...], Any]], shardings: Shardings
+) -> Lowered:
     """A lowering with no body, that is called as `traced` is and returns a longer, flat list.
 
-    `added` has a shape and a type for each new result.
+    `added` has a shape and a type for each new result. Older releases of XLA keep this module's
+    `shardings` when another is swapped in, and newer ones take the other's.
     """
     lowered = lower_afresh(traced, None)
     lowering, avals = lowered._lowering, [core.ShapedArray(*each) for each in added]
+    devices = device_count(lowered)
     with lowering._hlo.context, ir.Location.unknown():
         types = [ir.RankedTensorType.get(a.shape, mlir.dtype_to_ir_type(a.dtype)) for a in avals]
         main = ir.SymbolTable(lowering._hlo.operation)["main"]
-        lowering._hlo = ir.Module.parse(_hollow_module(main, name, types))
+        lowering._hlo = ir.Module.parse(_hollow_module(main, name, types, devices, shardings))
     arguments = lowering.compile_args
     more: dict[str, list[Any]] = {
         "global_out_avals": avals,
@@ -61,20 +67,36 @@ def hollow_lowering(traced: Traced, name: str, added: list[tuple[tuple[int, ...]
     return lowered
 
 
-def _hollow_module(main: Any, name: str, added: list[Any]) -> str:
-    def placement(side: str, k: int) -> str:
+def _hollow_module(
+    main: Any, name: str, added: list[Any], devices: int, shardings: Shardings
+) -> str:
+    meshes: dict[str, int] = {}
+    sides = {"arg_attrs": shardings.parameters, "res_attrs": shardings.results}
+    is_gspmd = devices > 1 and "mhlo.sharding" in main.parent.get_asm(large_elements_limit=1)
+
+    def placement(side: str, k: int, tensor: Any) -> str:
         listed = main.attributes[side] if side in main.attributes else ()  # noqa: SIM401 (no dict)
         own: Any = listed[k] if k < len(listed) else ()
         kept = ("mhlo.layout_mode", "mhlo.memory_kind")
-        return ", ".join(f"{key} = {own[key]}" for key in kept if key in own)
+        attributes = [f"{key} = {own[key]}" for key in kept if key in own]
+        if is_gspmd:
+            attributes.append(f'mhlo.sharding = "{sides[side][k]}"')
+        elif devices > 1 and isinstance(tensor, ir.RankedTensorType):
+            mesh, axes = for_shardy(sides[side][k], tensor.rank, devices)
+            number = meshes.setdefault(mesh, len(meshes))
+            attributes.append(f"sdy.sharding = #sdy.sharding<@mesh{number}, {axes}>")
+        return ", ".join(attributes)
 
-    inputs = list(map(str, main.type.inputs))
-    results = list(map(str, [*main.type.results, *added]))
-    takes = (f"%a{k}: {it} {{{placement('arg_attrs', k)}}}" for k, it in enumerate(inputs))
-    gives = (f"{it} {{{placement('res_attrs', k)}}}" for k, it in enumerate(results))
+    results = [*main.type.results, *added]
+    takes = [
+        f"%a{k}: {it} {{{placement('arg_attrs', k, it)}}}" for k, it in enumerate(main.type.inputs)
+    ]
+    gives = [f"{it} {{{placement('res_attrs', k, it)}}}" for k, it in enumerate(results)]
+    declared = " ".join(f"sdy.mesh @mesh{number} = <{mesh}>" for mesh, number in meshes.items())
     made = ", ".join(f"%r{k}" for k in range(len(results)))
-    types = ", ".join(results)
-    return f"""module @{name} {{
+    types = ", ".join(map(str, results))
+    return f"""module @{name} attributes {{mhlo.num_partitions = {devices} : i32}} {{
+      {declared}
       func.func public @main({", ".join(takes)}) -> ({", ".join(gives)}) {{
         {made} = stablehlo.custom_call @{name}() : () -> ({types})
         return {made} : {types}

@@ -90,6 +90,18 @@ def definition(jaxpr: Jaxpr) -> str:
     return str(opened(jaxpr).debug_info.func_src_info or "").partition(" at ")[2]
 
 
+def has_side_effects(equation: Any) -> bool:
+    """JAX also counts the use of a mesh axis as an effect."""
+    return not all(isinstance(effect, core.NamedAxisEffect) for effect in equation.effects)
+
+
+def manual_axes(equation: Any) -> dict[str, int]:
+    """The sizes of the axes that a `shard_map` maps over, in the order of its mesh."""
+    params = equation.params
+    manual = params["newly_manual_axes" if "newly_manual_axes" in params else "manual_axes"]
+    return {name: size for name, size in params["mesh"].shape.items() if name in manual}
+
+
 def evaluate(equation: Any, operands: list[Any]) -> list[Any]:
     """Run one equation eagerly."""
     params = equation.primitive.get_bind_params(equation.params)
