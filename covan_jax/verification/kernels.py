@@ -17,12 +17,15 @@ from covan_jax.verification.verdict import Tally, Verification
 from hlo import Instruction, Shape, leaves
 from hlo.semantics import Bound, Unsupported, Value
 from hlo.semantics.comparison import Difference, Observation, Observed, Question, Reference
+from hlo.semantics.devices import Lockstep
 from hlo.semantics.interpreter import Compute, Interceptor
 from hlo.semantics.rounding import compact_dtype
 from hlo.semantics.values import Array
 
 KEPT_EXECUTIONS = 4  # of a kernel in a loop: the first three and the last
 BYTES_PER_RUN = 1 << 30  # of taps. A larger program runs several times.
+
+_Logs = dict[Probe, list[Log]]  # by device
 
 
 class _Tapped(NamedTuple):
@@ -36,17 +39,18 @@ class _Tapped(NamedTuple):
     def operand_shapes(self) -> list[Shape]:
         return [self.shapes[name] for name in self.instruction.operands]
 
-    def executions(self, logs: dict[Probe, Log]) -> int:
-        return logs[next(iter(self.probes.values()))].count
+    def executions(self, logs: _Logs) -> list[int]:
+        """By device."""
+        return [log.count for log in logs[next(iter(self.probes.values()))]]
 
-    def runs(self, logs: dict[Probe, Log]) -> range:
-        """Those that were kept."""
-        return range(min(self.executions(logs), next(iter(self.probes.values())).capacity))
+    def kept(self, logs: _Logs) -> list[int]:
+        capacity = next(iter(self.probes.values())).capacity
+        return [min(count, capacity) for count in self.executions(logs)]
 
-    def arrays(self, name: str, logs: dict[Probe, Log], run: int) -> Iterator[Array]:
+    def arrays(self, name: str, logs: _Logs, device: int, run: int) -> Iterator[Array]:
         for leaf, shape in enumerate(self.shapes[name].leaves()):
             probe = self.probes.get((name, leaf))
-            x = logs[probe].values[run] if probe else np.zeros(shape.dims)
+            x = logs[probe][device].values[run] if probe else np.zeros(shape.dims)
             yield np.asarray(x, compact_dtype(shape.dtype))
 
 
@@ -66,14 +70,14 @@ def _tapped(outline: Outline, instruction: Instruction, kept: int) -> _Tapped | 
 
 def _run(
     compilation: Compilation, kernels: Sequence[_Tapped], arguments: Sequence[Any]
-) -> tuple[Any, dict[Probe, Log]]:
+) -> tuple[Any, _Logs]:
     probes = dict.fromkeys(probe for kernel in kernels for probe in kernel.probes.values())
     log.info("running %d kernels with %d taps", len(kernels), len(probes))
-    return Probed(compilation, list(probes))(arguments)
+    return Probed(compilation, list(probes)).on_devices(arguments)
 
 
 def _bytes(outline: Outline, kernel: _Tapped) -> dict[Probe, int]:
-    return {probe: outline.outputs(probe)[-1].bytes for probe in kernel.probes.values()}
+    return {p: outline.devices * outline.outputs(p)[-1].bytes for p in kernel.probes.values()}
 
 
 def real_calls(compilation: Compilation, arguments: Sequence[Any]) -> tuple[Any, list[RealCall]]:
@@ -84,18 +88,23 @@ def real_calls(compilation: Compilation, arguments: Sequence[Any]) -> tuple[Any,
     if not kernels:
         return None, []
     outputs, logs = _run(compilation, kernels, arguments)
-    if any(kernel.executions(logs) > 1 for kernel in kernels):  # now their number is known
-        again = (_tapped(outline, k.instruction, max(k.executions(logs), 1)) for k in kernels)
+    if any(max(kernel.executions(logs)) > 1 for kernel in kernels):  # now their number is known
+        again = (_tapped(outline, k.instruction, max(1, *k.executions(logs))) for k in kernels)
         kernels = [k for k in again if k and sum(_bytes(outline, k).values()) <= BYTES_PER_RUN]
         outputs, logs = _run(compilation, kernels, arguments)
     return outputs, [
         RealCall(
             signature(kernel.instruction, kernel.operand_shapes),
-            [x for name in kernel.instruction.operands for x in kernel.arrays(name, logs, run)],
-            list(kernel.arrays(kernel.instruction.name, logs, run)),
+            [
+                x
+                for name in kernel.instruction.operands
+                for x in kernel.arrays(name, logs, device, k)
+            ],
+            list(kernel.arrays(kernel.instruction.name, logs, device, k)),
         )
         for kernel in kernels
-        for run in kernel.runs(logs)
+        for device, kept in enumerate(kernel.kept(logs))
+        for k in range(kept)
     ]
 
 
@@ -111,17 +120,18 @@ def check_kernels(
     kernels = dict(_kernels(compilation, tally))
     for batch in _batches(compilation.outline, kernels):
         _, logs = _run(compilation, [kernels[number] for number in batch], arguments)
-        steps += sum(kernels[number].executions(logs) for number in batch)
+        steps += sum(sum(kernels[number].executions(logs)) for number in batch)
         capacity.check_steps(steps)
         for number in batch:
             kernel = kernels[number]
-            runs = (_Run(compilation.outline, kernel, logs, k, inputs) for k in kernel.runs(logs))
+            kept = max(kernel.kept(logs))
+            runs = (_Run(compilation.outline, kernel, logs, k, inputs) for k in range(kept))
             try:
                 wrong = next((run for run in runs if run.differs(question)), None)
             except Unsupported as error:
                 tally.skip(str(error))
                 continue
-            if kernel.runs(logs):
+            if kept:
                 tally.count(wrong)
             else:
                 tally.skip("it did not run on these inputs")
@@ -165,45 +175,59 @@ def _batches(outline: Outline, kernels: dict[int, _Tapped]) -> Iterator[list[int
 
 
 class _Run:
-    """One real execution of a kernel. Once it `differs`, `_wrong` has the result and how."""
+    """One real execution of a kernel, on the devices that had it.
+
+    Once it `differs`, `_wrong` says which device's result does, and how.
+    """
 
     def __init__(
-        self, outline: Outline, kernel: _Tapped, logs: dict[Probe, Log], run: int, inputs: Inputs
+        self, outline: Outline, kernel: _Tapped, logs: _Logs, run: int, inputs: Inputs
     ) -> None:
         self._module, self._kernel, self._inputs = outline.module, kernel, inputs
-        instruction = kernel.instruction
-        self._operands = [
-            hlo.shaped_like(kernel.shapes[name], kernel.arrays(name, logs, run))
-            for name in instruction.operands
-        ]
+        instruction, self._devices = kernel.instruction, outline.devices
         count = len(without_workspace(instruction.opcode, instruction.shape))
-        self._results = list(kernel.arrays(instruction.name, logs, run))[:count]
-        self._wrong: tuple[int, Difference]
+        self._operands: dict[int, list[Value]] = {}
+        self._results: dict[tuple[int, int], Array] = {}  # by device and leaf
+        for device in (device for device, kept in enumerate(kernel.kept(logs)) if run < kept):
+            self._operands[device] = [
+                hlo.shaped_like(kernel.shapes[name], kernel.arrays(name, logs, device, run))
+                for name in instruction.operands
+            ]
+            results = zip(range(count), kernel.arrays(instruction.name, logs, device, run))
+            self._results |= {(device, leaf): x for leaf, x in results}
+        self._wrong: tuple[tuple[int, int], Difference]
 
     def _bound(self, step: Interceptor | None = None) -> Bound:
         return Bound(self._kernel.instruction, self._kernel.operand_shapes, self._module, step)
 
     def _evaluate(self, step: Interceptor) -> Observed:
-        shapes = self._kernel.instruction.shape.leaves()
-        pairs = enumerate(zip(leaves(self._bound(step).compute(self._operands)), shapes))
-        return {k: Observation(x, shape.dtype) for k, (x, shape) in pairs}
+        instruction, attributes = self._kernel.instruction, self._module.attributes
+        replicas = int(attributes.get("replica_count", 1))
+        lockstep = Lockstep(self._devices // replicas, replicas, attributes)
+        with np.errstate(all="ignore"):
+            values = lockstep.compute(self._bound(step), (), self._operands, None)
+        return {
+            (device, leaf): Observation(x, shape.dtype)
+            for device, value in values.items()
+            for leaf, (x, shape) in enumerate(zip(leaves(value), instruction.shape.leaves()))
+        }
 
     def differs(self, question: Question | None) -> bool:
         reference = Reference(lambda trial: self._evaluate(self._inputs.rounding(trial)))
-        for k, x in enumerate(self._results):
-            if difference := reference.difference(k, x, question=question):
-                self._wrong = k, difference
+        for key, x in self._results.items():
+            if difference := reference.difference(key, x, question=question):
+                self._wrong = key, difference
                 return True
         return False
 
     def report(self, number: int, result: Verification, is_rounding: bool) -> None:
-        (k, difference), rounding = self._wrong, self._inputs.rounding(None)
+        (key, difference), rounding = self._wrong, self._inputs.rounding(None)
 
         def reproduces(fusing: fused.Fusing) -> bool:
             def step(bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
                 return fusing(bound, operands, lambda xs: rounding(bound, xs, compute))
 
-            return difference.is_shown_by(self._evaluate(step)[k])
+            return difference.is_shown_by(self._evaluate(step)[key])
 
         inside = self._bound().computations.values()
         instructions = {i.name: i for computation in inside for i in computation.instructions}
@@ -212,5 +236,6 @@ class _Run:
             return
         row = result.record.tables.instructions[number]
         how = "rounds otherwise than" if is_rounding else "disagrees with"
-        message = f"The code of the kernel {row.id} {how} its own HLO: {difference}."
+        where = f" on device {key[0]}" if self._devices > 1 else ""
+        message = f"The code of the kernel {row.id} {how} its own HLO{where}: {difference}."
         result.add("kernel", message, row.equations, instruction=number)

@@ -49,9 +49,7 @@ class RunnableProgram:
     def why_untappable(self) -> str:
         if target := self.record.tables.program.target:
             return f"no {target} is here to run it"
-        if not has_hook():
-            return "reading kernels needs jax 0.10.2 or later"
-        return "" if self.compilation.takes_probes else "the program is split over devices"
+        return "" if has_hook() else "reading kernels needs jax 0.10.2 or later"
 
     def inputs(self, first: Module) -> Inputs:
         kept = iter(internals.kept_arguments(self.compilation.compiled, self.leaves))

@@ -2,7 +2,7 @@
 
 python -m tests.verification.sharded correct|h100 NAME_OR_SEED...
 python -m tests.verification.sharded faults FIRST_SEED END
-python -m tests.verification.sharded lost_write
+python -m tests.verification.sharded lost_write|wrong_kernel
 """
 
 import random
@@ -20,6 +20,7 @@ import numpy as np
 import covan_jax as covan
 import hlo
 from covan_jax.capture import capture
+from covan_jax.taps import executables
 from hlo import opcodes, semantics
 from tests import sharded_programs
 from tests.hlo.semantics.on_devices import DEVICES, program_named
@@ -175,11 +176,27 @@ def lost_write():
         assert lines_of(result, "pass") == [line(append, "dynamic_update_slice")]
 
 
+def wrong_kernel():
+    """The taps read a program that computes another function than its HLO says."""
+    d, edit = sharded_programs.Devices(rows=8), executables.with_probes
+
+    def f(x):
+        waves = jnp.sin(x)
+        return jnp.sort(waves).sum(0)
+
+    right = covan.verify(f, x := d.normal((16, 6), "rows"))
+    assert right.verdict == "same" and not right.tallies["kernels"].unevaluated, str(right)
+    executables.with_probes = lambda *args: edit(*args).replace(" sine(", " tan(")
+    assert lines_of(covan.verify(f, x), "kernel") == [line(f, "jnp.sin")]
+
+
 def h100(*names):
     return correct(*names, target="h100")
 
 
 if __name__ == "__main__":
     jax.config.update("jax_num_cpu_devices", DEVICES)
-    commands = {command.__name__: command for command in (correct, faults, h100, lost_write)}
+    commands = {
+        command.__name__: command for command in (correct, faults, h100, lost_write, wrong_kernel)
+    }
     sys.exit(commands[sys.argv[1]](*sys.argv[2:]))

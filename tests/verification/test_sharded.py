@@ -3,6 +3,8 @@ import sys
 
 import pytest
 
+from tests.verification.helpers import needs_hook
+
 slow = pytest.mark.slow
 
 
@@ -10,6 +12,7 @@ slow = pytest.mark.slow
     "command",
     [
         "lost_write",
+        pytest.param("wrong_kernel", marks=needs_hook),
         pytest.param("correct halo_stencil partly_manual routed_experts pipeline", marks=slow),
         pytest.param("h100 halo_stencil sequence_parallel", marks=slow),
         pytest.param("faults 0 4", marks=slow),
