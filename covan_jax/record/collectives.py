@@ -54,8 +54,8 @@ class CollectiveQueries(InstructionQueries):
 
     def payers_of_result(self, number: int, index: tuple[int, ...]) -> Payers:
         """As `payers`, for one array in its tuple: that of a combined collective has its own."""
-        transfers = self.transfers.get(number, ())
-        if len(transfers) > 1 and index and index[-1] < len(transfers):
+        transfers, instruction = self.transfers.get(number, ()), self.tables.instructions[number]
+        if index and index[-1] < len(transfers) == len(instruction.operands):
             return transfers[index[-1]].payers
         return self.payers(number)
 
@@ -66,14 +66,13 @@ class CollectiveQueries(InstructionQueries):
         group = max(map(len, groups), default=None)
         transfers = []
         for part in collective.parts or [Part(collective.bytes, "")]:
-            tensor, readers, constraints = (
-                self._equations_of(origins)
-                for origins in (part.tensor, part.readers, part.constraints)
-            )
+            tensor = self._equations_of(part.tensor if part.added else self._written(part.tensor))
+            readers, constraints = map(self._equations_of, (part.readers, part.constraints))
             payers = self.payers(number)
             own = self._located(tuple(sorted({*readers, *constraints})) or tensor)
             if own and len(collective.parts) > 1:
                 payers = Payers(own, part.added, borrowed=False)
+            before, after = _specs(part, opcode, mesh, axes) if mesh else (None, None)
             transfers.append(
                 Transfer(
                     number,
@@ -87,8 +86,8 @@ class CollectiveQueries(InstructionQueries):
                     tensor,
                     None if part.argument is None else self._argument_name(part.argument),
                     part.sliced,
-                    part.before and mesh and mesh.spec(part.before),
-                    part.after and mesh and mesh.spec(part.after),
+                    before,
+                    after,
                     part.added,
                     readers,
                     constraints,
@@ -97,7 +96,12 @@ class CollectiveQueries(InstructionQueries):
             )
         return transfers
 
-    def _equations_of(self, origins: tuple[int, ...]) -> tuple[int, ...]:
+    def _written(self, origins: Iterable[int]) -> list[int]:
+        """The collectives among them, which the program had before the partitioner."""
+        opcode = {origin: self.tables.origins[origin].opcode for origin in origins}
+        return [it for it in opcode if opcodes.without_phase(opcode[it]) in opcodes.COMMUNICATION]
+
+    def _equations_of(self, origins: Iterable[int]) -> tuple[int, ...]:
         equations = {self.tables.origins[origin].equation for origin in origins}
         return tuple(sorted(number for number in equations if number is not None))
 
@@ -143,6 +147,17 @@ class CollectiveQueries(InstructionQueries):
         }
         tiles = [modes for shard in shards if shard for modes in shard.tiles]
         return [unnamed_mesh(devices, rings & groups, tiles)]
+
+
+def _specs(
+    part: Part, opcode: str, mesh: Mesh, axes: tuple[str, ...]
+) -> tuple[str | None, str | None]:
+    """What a gather gives follows from what it is given, also where no origin holds the result."""
+    before, after = (shard and mesh.spec(shard) for shard in (part.before, part.after))
+    if part.before and not after and opcode == "all-gather":
+        gathered = mesh.spec(part.before, axes)
+        after = None if gathered == before else gathered
+    return before, after
 
 
 def total_wire_bytes(transfers: Iterable[Transfer]) -> int | None:

@@ -32,9 +32,15 @@ class Mesh:
         firsts, others = pairs.reshape(-1, 2).T % self.devices
         return tuple(n for n, at in self._coordinates.items() if (at[firsts] != at[others]).any())
 
-    def spec(self, shard: Shard) -> str:
-        """As in `P('data',None)`. A part of an axis is written as Shardy does: `'data':(1)2`."""
-        dimensions = [self._splitting(modes) for modes in shard.tiles]
+    def spec(self, shard: Shard, gathered: Sequence[str] = ()) -> str:
+        """As in `P('data',None)`. A part of an axis is written as Shardy does: `'data':(1)2`.
+
+        Axes over which it has since been `gathered` are left out.
+        """
+        gone = {f"'{name}'" for name in gathered}
+        dimensions = [
+            [it for it in self._splitting(modes) if it not in gone] for modes in shard.tiles
+        ]
         if not any(dimensions):
             return "P()"
         entries = [f"({','.join(axes)})" if len(axes) > 1 else "".join(axes) for axes in dimensions]

@@ -54,7 +54,8 @@ def shardings(transfer: Transfer) -> str:
     """How the tensor is split before and after, as far as that was observed."""
     before, after = transfer.before, transfer.after
     if before and after and before != after:
-        return f"{before} to {after}"
+        summands = before == "P()" and transfer.opcode in opcodes.SUMMING_COLLECTIVES
+        return f"into {after}" if summands else f"{before} to {after}"
     return f"split as {before}" if before and before != "P()" else ""
 
 
@@ -63,9 +64,10 @@ def _tensor(transfer: Transfer, naming: Naming) -> str:
         whole = f"`{transfer.argument}`"
     elif not transfer.added or not transfer.tensor:
         return transfer.type
-    elif transfer.readers == transfer.tensor:
-        kind = "partial" if transfer.opcode in opcodes.SUMMING_COLLECTIVES else "intermediate"
-        return f"{kind} results of {_places(transfer.tensor, naming)}"
+    elif transfer.readers == transfer.tensor and transfer.opcode in opcodes.SUMMING_COLLECTIVES:
+        return f"partial results of {_places(transfer.tensor, naming)}"
+    elif transfer.readers == transfer.tensor and not transfer.after:
+        return f"intermediate results of {_places(transfer.tensor, naming)}"
     else:
         whole = f"the result of {_places(transfer.tensor, naming)}"
     return f"a slice of {whole}" if transfer.sliced else whole

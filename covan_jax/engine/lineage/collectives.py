@@ -5,24 +5,34 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
-from covan_jax.engine.graph.nodes import Node
-from covan_jax.engine.lineage.lineage import Cause, Lineage, Numbers, union
+from covan_jax.engine.graph.nodes import Node, by_number
+from covan_jax.engine.lineage.lineage import Cause, Lineage, Numbers, Piece, union
 from covan_jax.engine.lineage.splits import Need, Splits, declared_block, is_annotation
 from covan_jax.engine.match.pairing import Delivery, Pairing, Rewrite
 from hlo.opcodes import COLLECTIVES, MOVEMENT, SUMMING_COLLECTIVES
 
-_Causes = Iterator[tuple[Node, Cause | None]]
+_PADDING = "dynamic-update-slice", "pad", "select"
+
+_Served = Iterator[tuple[Node, Piece]]
 
 
-def new_causes(
+def new_collectives(
     change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]
-) -> dict[Node, Cause]:
+) -> dict[Node, list[Piece]]:
     """For each collective that a step made: what asked for it, or for those that it replaces."""
-    causes = defaultdict(list)
+    served = defaultdict(list)
     for find in _added, _remade:
-        for node, cause in find(change, pairing, lineages):
-            causes[node].append(cause)
-    return {node: cause for node, parts in causes.items() if (cause := joined_cause(parts))}
+        for node, piece in find(change, pairing, lineages):
+            served[node].append(piece)
+    return served
+
+
+def pieces_of(node: Node, served: list[Piece]) -> tuple[Piece, ...]:
+    """Those of an all-reduce of several tensors that are joined, if they make up all of it."""
+    if node.action.opcode != "all-reduce" or node.operands[0].base.action.opcode != "concatenate":
+        return ()
+    whole = sum(piece.shape.size for piece in served) == node.shape.size
+    return tuple(served) if whole and len(served) > 1 else ()
 
 
 def joined_cause(parts: Iterable[Cause | None]) -> Cause | None:
@@ -41,53 +51,56 @@ def _collectives(nodes: Iterable[Node | None]) -> list[Node]:
     return [node for node in nodes if node and node.action.opcode in COLLECTIVES]
 
 
-def _remade(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -> _Causes:
+def _remade(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -> _Served:
     """A pass after the partitioner hands the causes on."""
-    made = [
-        (node, rewrite)
-        for rewrite in pairing.rewrites
-        if not rewrite.partitioned
-        for node in _collectives([*rewrite.helpers, rewrite.result])
-    ]
+    made = defaultdict(list)
+    for rewrite in pairing.rewrites:
+        if not rewrite.partitioned:
+            for node in _collectives([*rewrite.helpers, rewrite.result]):
+                made[node].append(rewrite)
     if not made:
         return
     partners = pairing.partners
     kept = {old for new in _collectives(partners) for old in partners[new]}
-    vanished = [old for old in _collectives(change.died) if lineages[old].cause and old not in kept]
-    in_rewrites = {old for _, rewrite in made for old in rewrite.old}
-    elsewhere = [node for node in vanished if node not in in_rewrites]
-    for node, rewrite in made:
-        replaced = [old for old in rewrite.old if old in vanished or old is rewrite.old[0]]
+    vanished = {old for old in _collectives(change.died) if lineages[old].cause and old not in kept}
+    in_rewrites = {old for rewrites in made.values() for it in rewrites for old in it.old}
+    elsewhere = sorted(vanished - in_rewrites, key=by_number)
+    for node, rewrites in made.items():
+        replaced = [old for it in rewrites for old in it.old if old in vanished or old is it.old[0]]
         # It may have come from afar, out of a loop, or have swallowed others.
         if all(old.shape.size < node.shape.size for old in partners.get(node, ())):
             replaced += elsewhere
-        yield from ((node, lineages[old].cause) for old in replaced)
+        for old in dict.fromkeys(replaced):
+            lineage = lineages[old]
+            for piece in lineage.pieces or [Piece(old.shape, lineage.own, lineage.cause)]:
+                yield node, piece
 
 
-def _added(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -> _Causes:
+def _added(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -> _Served:
     """Those of the partitioner."""
-    if not pairing.deliveries and not any(rewrite.partitioned for rewrite in pairing.rewrites):
+    rewrites = [rewrite for rewrite in pairing.rewrites if rewrite.partitioned]
+    if not pairing.deliveries and not rewrites:
         return
     heirs = {old: new for new, olds in pairing.partners.items() for old in olds}
-    needs = [
-        (node, _of_delivery(node, delivery, heirs))
+    # For each collective and need: the new tensor that meets it.
+    needs = {
+        (node, _of_delivery(node, delivery, heirs)): delivery.nodes[-1]
         for delivery in pairing.deliveries
         for node in _collectives(delivery.nodes)
-    ]
-    needs += [
-        (node, _of_rewrite(node, rewrite, pairing.partners))
-        for rewrite in pairing.rewrites
-        if rewrite.partitioned and rewrite.old[0].action.opcode not in COLLECTIVES
+    }
+    needs |= {
+        (node, _of_rewrite(node, rewrite, pairing.partners, heirs)): rewrite.result or node
+        for rewrite in rewrites
+        if rewrite.old[0].action.opcode not in COLLECTIVES
         for node in _collectives([*rewrite.helpers, rewrite.result])
-    ]
-    if not needs:
-        return
+    }
     splits = Splits(change, heirs, lineages, [need for _, need in needs])
 
     def origins(old: Node) -> Numbers:
         return lineages[old].own or lineages[old].work
 
-    for node, need in needs:
+    causes = defaultdict(list)
+    for (node, need), result in needs.items():
         reader, tensor = need.reader, need.tensor
         # Propagation adds copies of its own, where a tensor has to change its sharding.
         while reader and reader.action.silent and not origins(reader):
@@ -95,20 +108,44 @@ def _added(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -
         while tensor.action.silent and (is_annotation(tensor) or not origins(tensor)):
             (tensor,) = tensor.operands
         regions = frozenset(splits.regions(need))
-        yield node, Cause(origins(reader) if reader else (), origins(tensor), regions)
+        readers = tuple(sorted(splits.overruling(need))) or (origins(reader) if reader else ())
+        causes[node, result].append(Cause(readers, origins(tensor), regions))
+    for (node, result), parts in causes.items():
+        yield node, Piece(result.shape, (), joined_cause(parts))
 
 
 def _of_delivery(node: Node, delivery: Delivery, heirs: Mapping[Node, Node]) -> Need:
     """A sum completes the operation before it. Any other serves the operation after it."""
-    exchange, tensor, reader = node.action.exchange, delivery.tensor, delivery.reader
+    maker, summand = delivery.tensor.base, node.operands[0].base
     # An all-reduce of blocks that are padded with zeros only gathers them.
-    if node.action.opcode in SUMMING_COLLECTIVES and node.operands[0].base not in delivery.nodes:
-        return Need(exchange, tensor.base, tensor.base, sums=True)
+    padded = summand in delivery.nodes and summand.action.opcode in _PADDING
+    if node.action.opcode in SUMMING_COLLECTIVES and not padded:
+        return Need(node.action.exchange, maker, maker, sums=True)
+    return _of_move(node, delivery.tensor, delivery.reader, heirs)
+
+
+def _of_rewrite(
+    node: Node, rewrite: Rewrite, partners: Mapping[Node, list[Node]], heirs: Mapping[Node, Node]
+) -> Need:
+    """A halo, or a step of an operation that the partitioner has written out in several."""
+    root, source = rewrite.old[0], node.operands[0]
+    while source not in partners and (moved := _moved_by(source)):
+        source = moved
+    olds = [old for old in partners.get(source, ()) if old is not root]
+    sums = node.action.opcode in SUMMING_COLLECTIVES
+    if sums or not olds:
+        return Need(node.action.exchange, root, root, sums)
+    read = (operand for operand in rewrite.inputs if operand.base is olds[0].base)
+    need = _of_move(node, next(read, olds[0]), root, heirs)
+    return need._replace(halo=need.reader is root and node.action.opcode == "collective-permute")
+
+
+def _of_move(node: Node, tensor: Node, reader: Node | None, heirs: Mapping[Node, Node]) -> Need:
     if _is_misplaced(node.operands[0], tensor.base, heirs):
-        return Need(exchange, tensor.base, tensor.base)
+        return Need(node.action.exchange, tensor.base, tensor.base, misplaced=True)
     if constraint := _vanished_constraint(tensor, heirs):
-        return Need(exchange, constraint.operands[0], constraint)
-    return Need(exchange, tensor, reader)
+        tensor, reader = constraint.operands[0], constraint
+    return Need(node.action.exchange, tensor, reader)
 
 
 def _is_misplaced(sent: Node, maker: Node, heirs: Mapping[Node, Node]) -> bool:
@@ -132,19 +169,6 @@ def _vanished_constraint(tensor: Node, heirs: Mapping[Node, Node]) -> Node | Non
     if constraint is None or tensor not in heirs:
         return None
     return constraint if declared_block(constraint) != heirs[tensor].shape.dims else None
-
-
-def _of_rewrite(node: Node, rewrite: Rewrite, partners: Mapping[Node, list[Node]]) -> Need:
-    """A halo, or a step of an operation that the partitioner has written out in several."""
-    exchange, root = node.action.exchange, rewrite.old[0]
-    source = node.operands[0]
-    while source not in partners and (moved := _moved_by(source)):
-        source = moved
-    olds = [old for old in partners.get(source, ()) if old is not root]
-    sums = node.action.opcode in SUMMING_COLLECTIVES
-    if sums or not olds:
-        return Need(exchange, root, root, sums)
-    return Need(exchange, olds[0], root, halo=node.action.opcode == "collective-permute")
 
 
 def _moved_by(node: Node) -> Node | None:

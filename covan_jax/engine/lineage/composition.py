@@ -10,7 +10,7 @@ from covan_jax.engine.check.regions import Outcome
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Class, Context, Node, by_number, is_fill
-from covan_jax.engine.lineage.collectives import joined_cause, new_causes
+from covan_jax.engine.lineage.collectives import joined_cause, new_collectives, pieces_of
 from covan_jax.engine.lineage.events import EventLog
 from covan_jax.engine.lineage.fates import Decisions
 from covan_jax.engine.lineage.lineage import (
@@ -18,6 +18,7 @@ from covan_jax.engine.lineage.lineage import (
     CHECKED,
     Lineage,
     Numbers,
+    Piece,
     Support,
     inferred,
     support_of,
@@ -63,10 +64,8 @@ class Composition:
         self._note_removed()
         self._note_duplicated()
         self._note_fused()
-        for node, cause in new_causes(self.change, self.pairing, self.inherited).items():
-            # However later passes remake a collective, it is the partitioner that added it.
-            added = stage if cause.stage is None else cause.stage
-            self._update(node, cause=replace(cause, stage=added), created=added)
+        for node, served in new_collectives(self.change, self.pairing, self.inherited).items():
+            self._note_cause(node, served)
         for node in self.change.born if tainted else ():
             if node.cls in tainted:
                 doubt = inferred(stage, f"it depends on a rewrite where {tainted[node.cls].cause}")
@@ -235,6 +234,14 @@ class Composition:
             if not self._is_kept(old):
                 origins = union([self._lineage(maker).origins, self.inherited[old].own])
                 self._update(maker, origins=origins)
+
+    def _note_cause(self, node: Node, served: list[Piece]) -> None:
+        if cause := joined_cause(piece.cause for piece in served):
+            # However later passes remake a collective, it is the partitioner that added it.
+            added = self.log.stage if cause.stage is None else cause.stage
+            self._update(node, cause=replace(cause, stage=added), created=added)
+        if pieces := pieces_of(node, served):
+            self._update(node, pieces=pieces)
 
     def _note_created(self, nodes: list[Node]) -> None:
         for node in nodes:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from covan_jax.engine.check.regions import Outcome
 from covan_jax.record.tables import Evidence
+from hlo import Shape
 
 Numbers = tuple[int, ...]  # sorted
 
@@ -56,6 +57,14 @@ class Cause(Struct, frozen=True):
     stage: int | None = None  # at which it did so; none while that step is being composed
 
 
+class Piece(NamedTuple):
+    """One of the tensors that XLA has joined, to sum them in one all-reduce."""
+
+    shape: Shape
+    origins: Numbers
+    cause: Cause | None
+
+
 class Lineage(Struct, frozen=True, gc=False):
     """A node that no pass touches shares this with the node before it."""
 
@@ -67,6 +76,7 @@ class Lineage(Struct, frozen=True, gc=False):
     created: int | None = None  # a stage
     fused: int | None = None  # likewise
     cause: Cause | None = None
+    pieces: tuple[Piece, ...] = ()
 
     @property
     def work(self) -> Numbers:

@@ -22,6 +22,7 @@ from covan_jax.engine.graph.tilings import Untile
 from covan_jax.engine.lineage.lineage import Lineage, Region
 from covan_jax.modes import Modes, extent
 
+_MOST_ARGUMENTS = 8  # where more agree on a split, to name some would mislead
 _MOST_STEPS = 64  # from a reader to the constraints that decide its sharding
 
 
@@ -32,6 +33,7 @@ class Need(NamedTuple):
     tensor: Node
     reader: Node | None  # none for an output; the tensor itself if it is not complete without it
     sums: bool = False  # it adds up the parts of the tensor
+    misplaced: bool = False  # the tensor was computed in other blocks than it is to have
     halo: bool = False  # it sends the edges of blocks, which stay as they are
 
 
@@ -65,22 +67,26 @@ class Splits:
             return []
         if exchange.involved not in self._regions:
             self._regions[exchange.involved] = self._partition(exchange)
-        of, pinned = self._regions[exchange.involved], False
+        of, pins = self._regions[exchange.involved], frozenset[int]()
         if need.sums:
             sides = list(self.operands(tensor))
         elif reader is tensor:
-            sides, pinned = [tensor, *self.operands(tensor)], tensor.action.elementwise
+            sides = [tensor, *self.operands(tensor)]
         elif reader is None or need.halo or self._needs_whole(reader, tensor, exchange):
             sides = [tensor]
         else:
             rivals = [o for o in self._joined(reader, exchange) if o in of]
             sides = [tensor, reader, *rivals]
             free = self._roles(reader, tensor, exchange) == {FREE}
-            pinned = free and self._outweighs(reader, tensor, rivals)
-        regions = [of[node] for node in sides if node in of]
-        if reader and pinned:
-            regions.append(Region(self._annotations_after(reader, exchange), frozenset()))
-        return regions
+            if free and self._outweighs(reader, tensor, rivals):
+                pins = self._annotations_after(reader, exchange)
+        return [*(of[node] for node in sides if node in of), Region(pins, frozenset())]
+
+    def overruling(self, need: Need) -> frozenset[int]:
+        """The annotations that ask for other blocks of a result than its operands give it."""
+        if need.exchange and _is_overruled(need):
+            return self._annotations_after(need.tensor, need.exchange)
+        return frozenset()
 
     def _partition(self, exchange: Exchange) -> dict[Node, Region]:
         """A constraint that only repeats a given split is no cause: all stays without it.
@@ -90,8 +96,8 @@ class Splits:
         split = {node for node in self.nodes if self._is_split(node, exchange)}
         neighbours = defaultdict(list)
         for node in self.nodes:
-            sums = any(need.sums for need in self._needs_of(node, exchange))
-            ends = self._joined(node, exchange) if sums else [node, *self._joined(node, exchange)]
+            apart = any(it.sums or _is_overruled(it) for it in self._needs_of(node, exchange))
+            ends = self._joined(node, exchange) if apart else [node, *self._joined(node, exchange)]
             for first, second in pairwise(end for end in ends if end in split):
                 neighbours[first].append(second)
                 neighbours[second].append(first)
@@ -99,7 +105,8 @@ class Splits:
         for members in _components(split, neighbours):
             arguments = [node for node in members if node.action.kind is Kind.PARAMETER]
             if arguments or any(map(_leaves_shard_map, members)):
-                numbers = frozenset(int(it.instruction.operation.literal) for it in arguments)
+                named = arguments if len(arguments) <= _MOST_ARGUMENTS else []
+                numbers = frozenset(int(it.instruction.operation.literal) for it in named)
                 regions.update(dict.fromkeys(members, Region(frozenset(), numbers)))
                 continue
             borders = {node for node in members if self._annotations([node])}
@@ -187,6 +194,13 @@ def _components(nodes: set[Node], neighbours: Mapping[Node, list[Node]]) -> Iter
             left -= reached
             members += reached
         yield members
+
+
+def _is_overruled(need: Need) -> bool:
+    """A sort, say, is computed in blocks of its own choice, whatever its result is to have."""
+    action = need.tensor.action
+    roles = {axis.role for axis in action.axes} if action.axes is not None else {action.opcode}
+    return need.misplaced and (action.elementwise or roles <= {FREE, SUMMED})
 
 
 def _leaves_shard_map(node: Node) -> bool:

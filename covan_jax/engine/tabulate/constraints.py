@@ -29,12 +29,17 @@ def choose_constraints(follower: Follower) -> None:
     def constraints(region: Region) -> Numbers:
         return tuple(filter(is_written, sorted(region.annotations)))
 
+    def settled(cause: Cause | None) -> Cause | None:
+        if cause is None:
+            return None
+        arguments = tuple(sorted(set().union(*(region.arguments for region in cause.regions))))
+        chosen = union(map(constraints, cause.regions))
+        return replace(cause, constraints=chosen, arguments=arguments)
+
     for node, lineage in follower.lineages.items():
-        if cause := lineage.cause:
-            arguments = tuple(sorted(set().union(*(it.arguments for it in cause.regions))))
-            chosen = union(map(constraints, cause.regions))
-            cause = replace(cause, constraints=chosen, arguments=arguments)
-            follower.lineages[node] = replace(lineage, cause=cause)
+        if lineage.cause:
+            pieces = tuple(piece._replace(cause=settled(piece.cause)) for piece in lineage.pieces)
+            follower.lineages[node] = replace(lineage, cause=settled(lineage.cause), pieces=pieces)
 
 
 def blamed(cause: Cause) -> Numbers:

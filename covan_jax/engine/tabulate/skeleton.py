@@ -76,8 +76,7 @@ def _role(row: Row) -> Role:
 def list_collectives(
     listing: Listing, instructions: Sequence[Instruction], lineages: Mapping[Node, Lineage]
 ) -> list[Collective]:
-    parts, attributes = Parts(listing, instructions, lineages), listing.graph.module.attributes
-    counts = [int(attributes.get(key, 1)) for key in ("num_partitions", "replica_count")]
+    parts, counts = Parts(listing, instructions, lineages), hlo.device_counts(listing.graph.module)
     collectives = []
     for row, instruction in zip(listing.rows, instructions):
         if instruction.role == "collective" and row.nodes:
