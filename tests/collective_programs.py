@@ -14,27 +14,27 @@ import covan_jax as covan
 from tests.sharded_programs import Devices
 
 READERS = {
-    "cumsum": lambda h: jnp.cumsum(h, 0),
-    "top_k": lambda h: lax.top_k(h.T, 2)[0],
-    "cholesky": lambda h: lax.linalg.cholesky(h, symmetrize_input=False),
-    "fft": lambda h: jnp.fft.fft(h, axis=0),
-    "dynamic_slice": lambda h: lax.dynamic_slice_in_dim(h, h[0, 0].astype(int), 8),
-    "dot_general": lambda h: h @ h,
-    "none": lambda h: h,
+    "cumsum": lambda h, start: jnp.cumsum(h, 0),
+    "top_k": lambda h, start: lax.top_k(h.T, 2)[0],
+    "cholesky": lambda h, start: lax.linalg.cholesky(h, symmetrize_input=False),
+    "fft": lambda h, start: jnp.fft.fft(h, axis=0),
+    "dynamic_slice": lambda h, start: lax.dynamic_slice_in_dim(h, start, 8),
+    "dot_general": lambda h, start: h @ h,
+    "none": lambda h, start: h,
 }
 
 
 def reading(name):
     d = Devices(data=8, spare=1)
 
-    def forward(x):
+    def forward(x, start):
         made = jnp.tanh(x)
-        return READERS[name](made)
+        return READERS[name](made, start)
 
-    return forward, (d.normal((32, 32), "data"),)
+    return forward, (d.normal((32, 32), "data"), d.integers(9, ()))
 
 
-def layer(*spec, mode="forward"):
+def layer(*spec, gate=()):
     """With a constraint on its result, unless there is no spec."""
     d = Devices(data=4, model=2)
 
@@ -45,8 +45,7 @@ def layer(*spec, mode="forward"):
             h = lax.with_sharding_constraint(h, d.on(*spec))
         return h * 2
 
-    gate = d.normal((16, 24), "data", "model") if mode == "fsdp" else d.normal((16, 24))
-    return forward, ({"gate": gate}, d.normal((64, 16), "data"))
+    return forward, ({"gate": d.normal((16, 24), *gate)}, d.normal((64, 16), "data"))
 
 
 def split_then_summed(constrained):
@@ -103,8 +102,8 @@ PROGRAMS = {
     "free": layer,
     "moved": lambda: layer(None, "data"),
     "replicated": lambda: layer(None),
-    "fsdp": lambda: layer(mode="fsdp"),
-    "fsdp_repeated": lambda: layer("data", "model", mode="fsdp"),
+    "fsdp": lambda: layer(gate=("data", "model")),
+    "fsdp_repeated": lambda: layer("data", "model", gate=("data", "model")),
     "split": lambda: split_then_summed(True),
     "unsplit": lambda: split_then_summed(False),
     "experts": lambda: experts(True),

@@ -1,5 +1,6 @@
 """`why`, in both directions."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,8 @@ from covan_jax.terminal import counted, heading, listed, table, text
 _MOST_STACKS = 3
 _MOST_PASSES = 20
 _MOST_TEXTS = 4
+
+_MESH = re.compile(r"(?<=mesh\[)[^]]*")
 
 _EVIDENCE = {
     "bisimilar": "bisimilar: at every pass it had the same structure as before",
@@ -245,10 +248,15 @@ def _history(record: Record, events: list[Event]) -> Iterator[RenderableType]:
 
 
 def _changed_lines(sign: str, style: str, instructions: Sequence[str]) -> Iterator[RenderableType]:
-    shown = list(instructions[:_MOST_TEXTS])
+    shown = [_MESH.sub(_without_idle_axes, line) for line in instructions[:_MOST_TEXTS]]
     if len(instructions) > _MOST_TEXTS:
         shown.append(f"and {len(instructions) - _MOST_TEXTS} more")
     for instruction in shown:
         entry = text(f"    {sign} {instruction}", style)
         entry.no_wrap, entry.overflow = True, "ellipsis"
         yield entry
+
+
+def _without_idle_axes(axes: re.Match[str]) -> str:
+    """A library's mesh has a dozen axes, most of them with one device."""
+    return ",".join(axis for axis in axes[0].split(",") if not axis.endswith("=1"))

@@ -35,6 +35,29 @@ def pieces_of(node: Node, served: list[Piece]) -> tuple[Piece, ...]:
     return tuple(served) if whole and len(served) > 1 else ()
 
 
+def dropped_constraints(
+    change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]
+) -> Iterator[tuple[Node, Numbers]]:
+    """Shardy may give a tensor the sharding of its constraint, and remove the constraint."""
+    removed = [
+        old
+        for old in (*pairing.no_ops, *pairing.absorbed)
+        if old.instruction.opcode == "custom-call" and is_annotation(old)
+    ]
+    heirs = _heirs(pairing) if removed else {}
+    for constraint in removed:
+        tensor = constraint
+        while tensor.action.silent and not tensor.live and tensor not in heirs:
+            (tensor,) = change.old_operands(tensor)
+        if constraint not in heirs and (heir := heirs.get(tensor, tensor)).live:
+            yield heir, lineages[constraint].own
+
+
+def _heirs(pairing: Pairing) -> dict[Node, Node]:
+    """By old node: the new one that carries it on."""
+    return {old: new for new, olds in pairing.partners.items() for old in olds}
+
+
 def joined_cause(parts: Iterable[Cause | None]) -> Cause | None:
     causes = [part for part in parts if part]
     if len(causes) < 2:
@@ -81,7 +104,7 @@ def _added(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -
     rewrites = [rewrite for rewrite in pairing.rewrites if rewrite.partitioned]
     if not pairing.deliveries and not rewrites:
         return
-    heirs = {old: new for new, olds in pairing.partners.items() for old in olds}
+    heirs = _heirs(pairing)
     # For each collective and need: the new tensor that meets it.
     needs = {
         (node, _of_delivery(node, delivery, heirs)): delivery.nodes[-1]

@@ -10,7 +10,12 @@ from covan_jax.engine.check.regions import Outcome
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.nodes import Class, Context, Node, by_number, is_fill
-from covan_jax.engine.lineage.collectives import joined_cause, new_collectives, pieces_of
+from covan_jax.engine.lineage.collectives import (
+    dropped_constraints,
+    joined_cause,
+    new_collectives,
+    pieces_of,
+)
 from covan_jax.engine.lineage.events import EventLog
 from covan_jax.engine.lineage.fates import Decisions
 from covan_jax.engine.lineage.lineage import (
@@ -66,6 +71,8 @@ class Composition:
         self._note_fused()
         for node, served in new_collectives(self.change, self.pairing, self.inherited).items():
             self._note_cause(node, served)
+        for node, pins in dropped_constraints(self.change, self.pairing, self.inherited):
+            self._update(node, pins=union([self._lineage(node).pins, pins]))
         for node in self.change.born if tainted else ():
             if node.cls in tainted:
                 doubt = inferred(stage, f"it depends on a rewrite where {tainted[node.cls].cause}")

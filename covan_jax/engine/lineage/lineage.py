@@ -77,6 +77,7 @@ class Lineage(Struct, frozen=True, gc=False):
     fused: int | None = None  # likewise
     cause: Cause | None = None
     pieces: tuple[Piece, ...] = ()
+    pins: Numbers = ()  # the origins of constraints that are gone, but gave it its sharding
 
     @property
     def work(self) -> Numbers:

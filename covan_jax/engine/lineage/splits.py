@@ -117,9 +117,12 @@ class Splits:
         return regions
 
     def _annotations(self, nodes: Iterable[Node]) -> frozenset[int]:
-        return frozenset(
-            o for node in nodes if is_annotation(node) for o in self.lineages[node].own
-        )
+        """The origins of those that the nodes are, or have taken their shardings from."""
+        found: set[int] = set()
+        for node in nodes:
+            lineage = self.lineages[node]
+            found.update(lineage.pins, lineage.own if is_annotation(node) else ())
+        return frozenset(found)
 
     def _needs_of(self, reader: Node, exchange: Exchange) -> list[Need]:
         return [
@@ -174,7 +177,7 @@ class Splits:
         """The first on each way along which a sharding is handed back unchanged."""
         reached = [reader]
         for node in reached:
-            if not is_annotation(node) and len(reached) < _MOST_STEPS:
+            if not self._annotations([node]) and len(reached) < _MOST_STEPS:
                 reached += [
                     user
                     for user in self.users[node]
