@@ -72,6 +72,15 @@ def experts(constrained):
     return forward, (d.normal((8, 16, 32), "expert"), d.normal((8, 32, 4), "expert"))
 
 
+def by_hand(*spec):
+    d = Devices(data=8)
+
+    def forward(x):
+        return d.manual(P(*spec), P(*spec))(jnp.sin)(x)
+
+    return forward, (d.normal((16, 8), "data"),)
+
+
 def combined():
     """XLA sums the product and the user's `psum` in one all-reduce."""
     d = Devices(data=8)
@@ -108,6 +117,8 @@ PROGRAMS = {
     "unsplit": lambda: split_then_summed(False),
     "experts": lambda: experts(True),
     "free_experts": lambda: experts(False),
+    "by_columns": lambda: by_hand(None, "data"),
+    "by_rows": lambda: by_hand("data"),
     "combined": combined,
     "scanned": scanned,
 }

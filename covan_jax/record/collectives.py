@@ -153,7 +153,7 @@ def _specs(
     part: Part, opcode: str, mesh: Mesh, axes: tuple[str, ...]
 ) -> tuple[str | None, str | None]:
     """What a gather gives follows from what it is given, also where no origin holds the result."""
-    before, after = (shard and mesh.spec(shard) for shard in (part.before, part.after))
+    before, after = (mesh.spec(shard) if shard else None for shard in (part.before, part.after))
     if part.before and not after and opcode == "all-gather":
         gathered = mesh.spec(part.before, axes)
         after = None if gathered == before else gathered

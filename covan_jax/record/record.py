@@ -322,7 +322,7 @@ class Record(CollectiveQueries):
         for it in map(instructions.__getitem__, numbers):
             # An instruction with several results stands here for its first.
             links = [link for link in it.same_value if not link.result + link.origin_result]
-            row = {
+            row: dict[str, Any] = {
                 "id": it.id,
                 "opcode": it.opcode,
                 "kernel": instructions[it.kernel].id,

@@ -82,6 +82,14 @@ def test_a_constraint_without_which_it_stays_is_not_blamed(records):
         )
 
 
+def test_a_shard_map_that_asks_for_another_split_is_blamed(records):
+    record = records("by_columns")
+    (exchange,) = transfers(record)
+    assert causes(record, exchange) == {"shard_map"}
+    assert (exchange.before, exchange.after) == ("P('data',None)", "P(None,'data')")
+    assert transfers(records("by_rows")) == []
+
+
 def test_a_combined_collective_is_divided_by_bytes(records):
     record = records("combined")
     (collective,) = record.tables.collectives

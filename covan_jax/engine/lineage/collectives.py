@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from math import prod
 
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
@@ -107,7 +108,7 @@ def _added(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -
     heirs = _heirs(pairing)
     # For each collective and need: the new tensor that meets it.
     needs = {
-        (node, _of_delivery(node, delivery, heirs)): delivery.nodes[-1]
+        (node, _of_delivery(node, delivery, change, heirs)): delivery.nodes[-1]
         for delivery in pairing.deliveries
         for node in _collectives(delivery.nodes)
     }
@@ -126,25 +127,32 @@ def _added(change: Change, pairing: Pairing, lineages: Mapping[Node, Lineage]) -
     for (node, need), result in needs.items():
         reader, tensor = need.reader, need.tensor
         # Propagation adds copies of its own, where a tensor has to change its sharding.
-        while reader and reader.action.silent and not origins(reader):
+        while reader and reader.action.silent and not splits.asking(reader):
             reader = next(iter(splits.users[reader]), None)
         while tensor.action.silent and (is_annotation(tensor) or not origins(tensor)):
             (tensor,) = tensor.operands
         regions = frozenset(splits.regions(need))
-        readers = tuple(sorted(splits.overruling(need))) or (origins(reader) if reader else ())
+        readers = tuple(sorted(splits.overruling(need))) or (
+            splits.asking(reader) if reader else ()
+        )
         causes[node, result].append(Cause(readers, origins(tensor), regions))
     for (node, result), parts in causes.items():
         yield node, Piece(result.shape, (), joined_cause(parts))
 
 
-def _of_delivery(node: Node, delivery: Delivery, heirs: Mapping[Node, Node]) -> Need:
+def _of_delivery(
+    node: Node, delivery: Delivery, change: Change, heirs: Mapping[Node, Node]
+) -> Need:
     """A sum completes the operation before it. Any other serves the operation after it."""
     maker, summand = delivery.tensor.base, node.operands[0].base
     # An all-reduce of blocks that are padded with zeros only gathers them.
     padded = summand in delivery.nodes and summand.action.opcode in _PADDING
     if node.action.opcode in SUMMING_COLLECTIVES and not padded:
         return Need(node.action.exchange, maker, maker, sums=True)
-    return _of_move(node, delivery.tensor, delivery.reader, heirs)
+    # The pairing may have passed over the silent steps that the tensor is read through.
+    read = change.old_operands(delivery.reader) if delivery.reader else change.old.outputs
+    alike = [old for old in read if old.base is maker]
+    return _of_move(node, alike[0] if len(alike) == 1 else delivery.tensor, delivery.reader, heirs)
 
 
 def _of_rewrite(
@@ -166,7 +174,7 @@ def _of_rewrite(
 def _of_move(node: Node, tensor: Node, reader: Node | None, heirs: Mapping[Node, Node]) -> Need:
     if _is_misplaced(node.operands[0], tensor.base, heirs):
         return Need(node.action.exchange, tensor.base, tensor.base, misplaced=True)
-    if constraint := _vanished_constraint(tensor, heirs):
+    if constraint := _vanished_constraint(node, tensor, heirs):
         tensor, reader = constraint.operands[0], constraint
     return Need(node.action.exchange, tensor, reader)
 
@@ -182,16 +190,20 @@ def _is_misplaced(sent: Node, maker: Node, heirs: Mapping[Node, Node]) -> bool:
     return False
 
 
-def _vanished_constraint(tensor: Node, heirs: Mapping[Node, Node]) -> Node | None:
-    """One that asks for other blocks than it is given, and has left no instruction to read them."""
-    constraint = None
+def _vanished_constraint(node: Node, tensor: Node, heirs: Mapping[Node, Node]) -> Node | None:
+    """The first that asks for other blocks than it is given, if it has left no instruction."""
+    annotations = []
     while tensor not in heirs and tensor.action.silent:
-        if is_annotation(tensor) and "sharding" in tensor.instruction.attributes:
-            constraint = tensor
+        if is_annotation(tensor):
+            annotations.append(tensor)
         (tensor,) = tensor.operands
-    if constraint is None or tensor not in heirs:
-        return None
-    return constraint if declared_block(constraint) != heirs[tensor].shape.dims else None
+    for annotation in reversed(annotations if tensor in heirs else []):
+        block, given = declared_block(annotation), heirs[tensor].shape
+        # Later passes may have reshaped what it is given, so its size is the better evidence.
+        exchanged = node.action.opcode == "all-to-all" and block != given.dims
+        if block is not None and (prod(block) != given.size or exchanged):
+            return annotation
+    return None
 
 
 def _moved_by(node: Node) -> Node | None:

@@ -19,7 +19,7 @@ from covan_jax.engine.graph.devices import Mask, common, mask_of, varying
 from covan_jax.engine.graph.exchanges import Exchange
 from covan_jax.engine.graph.nodes import Node
 from covan_jax.engine.graph.tilings import Untile
-from covan_jax.engine.lineage.lineage import Lineage, Region
+from covan_jax.engine.lineage.lineage import Lineage, Numbers, Region, union
 from covan_jax.modes import Modes, extent
 
 _MOST_ARGUMENTS = 8  # where more agree on a split, to name some would mislead
@@ -88,6 +88,12 @@ class Splits:
             return self._annotations_after(need.tensor, need.exchange)
         return frozenset()
 
+    def asking(self, reader: Node) -> Numbers:
+        """Its origins. The annotation that a `shard_map` begins with may have no line."""
+        users = self.users[reader] if is_annotation(reader) else ()
+        nodes = reader, *(user for user in users if user.action.opcode == "shard_map")
+        return union(self.lineages[node].own or self.lineages[node].work for node in nodes)
+
     def _partition(self, exchange: Exchange) -> dict[Node, Region]:
         """A constraint that only repeats a given split is no cause: all stays without it.
 
@@ -120,8 +126,7 @@ class Splits:
         """The origins of those that the nodes are, or have taken their shardings from."""
         found: set[int] = set()
         for node in nodes:
-            lineage = self.lineages[node]
-            found.update(lineage.pins, lineage.own if is_annotation(node) else ())
+            found.update(self.lineages[node].pins, self.asking(node) if is_annotation(node) else ())
         return frozenset(found)
 
     def _needs_of(self, reader: Node, exchange: Exchange) -> list[Need]:
