@@ -17,7 +17,7 @@ from covan_jax.verification.evaluation import (
 )
 from covan_jax.verification.stages import Original
 from covan_jax.verification.verdict import Tally, Verification
-from hlo import leaves
+from hlo import leaves, opcodes
 from hlo.semantics.comparison import MARGIN, Difference, identical
 from hlo.semantics.values import Array
 
@@ -40,7 +40,8 @@ class Links:
         for number, instruction in enumerate(self.tables.instructions):
             for link in dict.fromkeys(instruction.same_value):
                 if link.modes is not None and link.origin_modes is not None:
-                    shape = hlo.parse_shape(instruction.shape).leaves()[link.result]
+                    whole = hlo.parse_shape(instruction.shape)
+                    shape = opcodes.result_shape(instruction.opcode, whole).leaves()[link.result]
                     self._by_id[instruction.id].append(Holder(number, link, shape))
         # By holder, run and device.
         self._samples: defaultdict[Holder, dict[int, dict[int, Array]]] = defaultdict(dict)
@@ -50,7 +51,10 @@ class Links:
     def see(self, seen: Seen) -> None:
         if seen.run >= SAMPLED_EXECUTIONS or seen.id not in self._by_id:
             return
-        arrays, taken = list(leaves(seen.value)), dict[Hashable, Array]()
+        opcode, shape, value = seen.instruction.opcode, seen.instruction.shape, seen.value
+        if opcodes.result_shape(opcode, shape) is not shape:  # a start also holds its operands
+            value = value[0 if opcode == "copy-start" else 1]
+        arrays, taken = list(leaves(value)), dict[Hashable, Array]()
         for holder in self._by_id[seen.id]:
             x = arrays[holder.link.result]
             if isinstance(x, np.ndarray) and holder.shape.size:
