@@ -31,9 +31,10 @@ def explain(
             effect = f"{departure.output}, {departure.difference}"
             fused.report(multiply_adds[-1], effect, result, departure.is_mismatch)
             return multiply_adds
+    known = len(result.findings)
     if departure.is_mismatch and departure.question:
         check_kernels(original.inputs, result, departure.question)
-    if result.verdict != "mismatch":
+    if len(result.findings) == known:
         remark = "No pass or kernel that could be evaluated explains it."
         if not departure.is_mismatch and is_evaluated:
             remark = "Rounding could do that here, so the tolerance proves nothing."

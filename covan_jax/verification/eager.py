@@ -45,7 +45,8 @@ class _ForgetfulReplay(Replay):
         *steps, (end, _) = self._steps[block]
         for step, dead in steps:
             results = super().block(step, list(map(values.get, step.jaxpr.invars)))
-            jax.block_until_ready(results)  # a queued operation would keep its operands
+            # A queued operation would keep its operands.
+            jax.block_until_ready(results)  # type: ignore[no-untyped-call]
             values.update(zip(step.jaxpr.outvars, results))
             for variable in dead:
                 values.pop(variable, None)

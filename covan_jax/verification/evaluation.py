@@ -114,7 +114,7 @@ class Evaluation:
             row for row in by_leaf if row[1].dtype != "token"
         ):
             if not any(x is UNKNOWN for x in shards):
-                self._keep(k, shape, shards, partitioning and partitioning.outputs[leaf])
+                self._keep(k, shape, shards, partitioning.outputs[leaf] if partitioning else None)
         if self._library:
             self.outputs |= self._library.operands
 

@@ -153,7 +153,7 @@ def _beyond(
         if not np.array_equal(a, b):
             apart = distance(b, a)
             excess = np.where(apart > allowed(at), apart, 0)
-            count += np.count_nonzero(excess)
+            count += int(np.count_nonzero(excess))
             if excess.max() > furthest:
                 furthest, worst = excess.max(), start + int(excess.argmax())
         start += a.size
@@ -161,7 +161,7 @@ def _beyond(
         return None
     index = tuple(map(int, np.unravel_index(worst, shape)))
     values = expected.block(index).item(), actual.block(index).item()
-    return Difference(how, int(count), prod(shape), index, *values)
+    return Difference(how, count, prod(shape), index, *values)
 
 
 def _some(x: Array) -> Array:
