@@ -45,8 +45,19 @@ def _blocks(x: Array, dims: tuple[int, ...]) -> Iterator[Array]:
             yield x[(*(slice(start, start + part) for start, part in zip(starts, dims)), ...)]
 
 
-def reordering(a: Array, b: Array, tolerance: Tolerance) -> str:
-    """How two arrays with the same elements differ."""
+def reordering(a: Tensor, b: Tensor) -> str:
+    """How two tensors with the same elements differ."""
+    small, large = sorted((a, b), key=lambda tensor: tensor.pieces[0].size)
+    tolerance, how = tolerance_of(a, b), set()
+    for x in small.pieces:
+        blocks = list(_blocks(large.pieces[0], x.shape)) or large.pieces[:1]
+        how.add(next(filter(None, (_reordering(x, y, tolerance) for y in blocks)), None))
+    return (len(how) == 1 and how.pop()) or "with its elements in another order"
+
+
+def _reordering(a: Array, b: Array, tolerance: Tolerance) -> str | None:
+    if is_close(a, b, tolerance):
+        return None
     for order in permutations(range(b.ndim)) if b.ndim <= _MOST_AXES else ():
         if is_close(a, b.transpose(order), tolerance):
             return "transposed"
@@ -57,7 +68,7 @@ def reordering(a: Array, b: Array, tolerance: Tolerance) -> str:
         for count in range(2, min(b.shape[axis], _MOST_BLOCKS) + 1):
             if not b.shape[axis] % count and _has_blocks_of(a, b, axis, count, tolerance):
                 return f"with its {count} blocks along axis {axis} in another order"
-    return "with its elements in another order"
+    return None
 
 
 def _has_blocks_of(a: Array, b: Array, axis: int, count: int, tolerance: Tolerance) -> bool:

@@ -186,7 +186,7 @@ class _Comparison:
         if known and not self._report_doubt(
             known, lambda k: self._real_difference(k, self._far_apart)
         ):
-            effect = f"That moves {self.outputs[known[0]].name} by {self._share(known[0])}."
+            effect = f"In the end {self.outputs[known[0]].name} differs {self._share(known[0])}."
             self._report_real("rounding", "change", known, effect, rounding.has_other_bits)
         return []
 
@@ -236,9 +236,9 @@ class _Comparison:
     def _share(self, k: int) -> str:
         ours, theirs = self._real(k, 0)[0], self._real(k, 1)[0]
         if not epsilon(self.outputs[k].dtype):
-            return f"{np.count_nonzero(ours != theirs):,} of its {ours.size:,} elements"
+            return f"in {np.count_nonzero(ours != theirs):,} of its {ours.size:,} elements"
         finite = np.isfinite(ours) & np.isfinite(theirs)
-        return f"up to {np.abs(ours[finite] - theirs[finite]).max(initial=0):.1e}"
+        return f"by up to {np.abs(ours[finite] - theirs[finite]).max(initial=0):.1e}"
 
     def _report_empty(self) -> None:
         for k, output in enumerate(self.outputs if self.runs else ()):

@@ -5,7 +5,7 @@ place of a loop in Python, hides a counterpart. The order of the elements is loo
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -152,12 +152,16 @@ class Counterparts:
     def is_lacking(self, tensor: Tensor) -> bool:
         return _can_match(tensor) and not self.matches.get(tensor)
 
-    def pending(self, tensor: Tensor) -> Match | None:
-        """Its counterpart, if it has one only as a term of a sum over devices."""
-        matches = self.matches.get(tensor, ())
-        if all(match.reading.summed for match in matches):
-            return min(matches, key=lambda match: match.reading.divisor, default=None)
-        return None
+    def pending(self, tensor: Tensor, totals: Collection[Tensor] = ()) -> Match | None:
+        """What it is a term of, over devices: one of `totals`, or all that it is known as."""
+        matches = self.matches.get(tensor, [])
+        summed = [match for match in matches if match.reading.summed]
+        wanted = [match for match in summed if match.tensor in totals]
+        if any(match.reading.is_plain and match.tensor in totals for match in matches):
+            return None
+        if not wanted and len(summed) < len(matches):
+            return None
+        return min(wanted or summed, key=lambda match: match.reading.divisor, default=None)
 
     def equal_to(self, side: int, values: Values) -> Tensor | None:
         """A tensor of the other side, for values that this side might have had."""

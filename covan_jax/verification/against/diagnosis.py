@@ -1,12 +1,13 @@
 """Says what is wrong with a tensor, as far as its values show it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 import hlo
-from covan_jax.verification.against.arrangement import agree, is_close, reordering, tolerance_of
+from covan_jax.verification.against.arrangement import agree, is_close, reordering
 from covan_jax.verification.against.counterparts import (
     Counterparts,
     Match,
@@ -15,7 +16,7 @@ from covan_jax.verification.against.counterparts import (
     View,
     views,
 )
-from covan_jax.verification.against.parting import Parting
+from covan_jax.verification.against.parting import Parting, read_by
 from covan_jax.verification.against.tensors import Tensor, Trace, upstream
 from hlo import opcodes
 from hlo.semantics import Bound, Unsupported
@@ -37,12 +38,36 @@ def diagnose(parting: Parting, traces: Sequence[Trace], counterparts: Counterpar
         if found := _unsummed(side, tensor, opposite, traces, counterparts):
             return found if side == 0 else Diagnosis(found.message, found.theirs, found.ours)
     ours, theirs = parting
-    name, other = _name(traces[0], ours), _name(traces[1], theirs)
-    if relation := _relation(traces[0], ours, theirs):
-        message = f"PROGRAM's {name} is {relation}."
-    else:
-        message = f"PROGRAM's {name} is not OTHER's {other}."
-    return Diagnosis(message, [ours], [theirs])
+    name = f"PROGRAM's {_name(traces[0], ours)}"
+    if _is_reordered(ours, theirs):
+        message = f"{name} is equal to OTHER's, {reordering(ours, theirs)}."
+        return Diagnosis(message, _moves(ours), _moves(theirs))
+    if ours.is_literal and theirs.is_literal and (numbers := _numbers(ours, theirs)):
+        return Diagnosis(f"{name} is {numbers}.", [ours], [theirs])
+    # A factor that one side alone has makes a tensor that the other has no operation for.
+    pairs = [tuple(parting)]
+    if counterparts.is_lacking(ours):
+        pairs += product([ours], _in_order(counterparts.of(read_by(ours))))
+    if counterparts.is_lacking(theirs):
+        pairs += product(_in_order(counterparts.of(read_by(theirs))), [theirs])
+    for a, b in pairs:
+        if scaled := _scaled(traces[0], a, b):
+            return Diagnosis(f"PROGRAM's {_name(traces[0], a)} is {scaled}.", [a], [b])
+    other = _name(traces[1], theirs)
+    return Diagnosis(f"{name} differs from OTHER's {other}.", _moves(ours), _moves(theirs))
+
+
+def _in_order(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The latest first."""
+    return sorted(tensors, key=lambda tensor: -tensor.order)
+
+
+def _moves(tensor: Tensor) -> list[Tensor]:
+    """It, and whatever else has moved its elements since they were computed."""
+    chain = [tensor]
+    while not chain[-1].is_recognisable and chain[-1].operands:
+        chain.append(chain[-1].operands[0])
+    return [tensor, *(it for it in chain[1:-1] if not it.is_border)]
 
 
 def _unsummed(
@@ -50,23 +75,31 @@ def _unsummed(
 ) -> Diagnosis | None:
     """A tensor that reads the terms of a sum over devices, and not as they should be read."""
     trace, (own, other) = traces[side], (traces[side].side.name, traces[1 - side].side.name)
-    is_output = not tensor.is_recognisable or bool(counterparts.matches.get(tensor))
-    for operand in [tensor] if is_output else tensor.operands:
+    is_end, name = not counterparts.is_lacking(tensor), _name(trace, tensor)
+    for operand in [tensor] if is_end else tensor.operands:
         for source in operand.sources:
-            if not (match := counterparts.pending(source)):
+            match = counterparts.pending(source, {*opposite.sources, *read_by(opposite)})
+            if match is None:
                 continue
             terms = f"{own}'s {_name(trace, source)}"
             fact = f"The {_reduction(match.reading)} of {terms} would be {other}'s"
-            if tensor.instruction.opcode in opcodes.SUMMING_COLLECTIVES:
+            missing = f"{fact}: a {'psum' if match.reading.divisor == 1 else 'pmean'} is missing"
+            if is_end:
+                return Diagnosis(f"{missing}.", [source, tensor], [match.tensor])
+            if _is_sum(tensor):
                 if wrong := _other_axes(trace, tensor, match):
                     return Diagnosis(f"{fact}, but {wrong}.", [tensor, source], [match.tensor])
-            elif is_output or _is_cured(side, tensor, operand, match.reading, counterparts):
-                message = (
-                    f"{fact}: a {'psum' if match.reading.divisor == 1 else 'pmean'} is missing"
-                )
-                reader = "" if is_output else f" before its {_name(trace, tensor)}"
-                return Diagnosis(f"{message}{reader}.", [source, tensor], [match.tensor, opposite])
+            elif _is_cured(side, tensor, operand, match.reading, counterparts):
+                if any(_is_sum(it) and tensor in read_by(it) for it in trace.tensors.values()):
+                    message = f"{fact}, but its {name} comes before the sum, and acts on each term."
+                    return Diagnosis(message, [tensor, source], [opposite, match.tensor])
+                message = f"{missing} before its {name}."
+                return Diagnosis(message, [source, tensor], [match.tensor, opposite])
     return None
+
+
+def _is_sum(tensor: Tensor) -> bool:
+    return tensor.instruction.opcode in opcodes.SUMMING_COLLECTIVES
 
 
 def _reduction(reading: Reading) -> str:
@@ -105,20 +138,26 @@ def _is_cured(
     return counterparts.equal_to(side, Values(results, tolerance)) is not None
 
 
-def _relation(trace: Trace, ours: Tensor, theirs: Tensor) -> str | None:
-    own, other = View(ours, Reading()).values, View(theirs, Reading()).values
-    a, b = ours.pieces[0], theirs.pieces[0]
-    if own.equals(other) and own.sorted.size > 2 and agree(ours, theirs) is False:
-        is_whole = len(ours.pieces) == len(theirs.pieces) == 1 or a.shape == b.shape
-        if is_whole and not is_close(a, b, tolerance := tolerance_of(ours, theirs)):
-            return f"equal to OTHER's, {reordering(a, b, tolerance)}"
-        return "equal to OTHER's, with its elements in another order"
-    if own.sorted.size == other.sorted.size == 1 and ours.is_literal and theirs.is_literal:
-        return f"{own.sorted[0]:.7g} where OTHER's is {other.sorted[0]:.7g}"
+def _values(tensor: Tensor) -> Values:
+    return View(tensor, Reading()).values
+
+
+def _is_reordered(ours: Tensor, theirs: Tensor) -> bool:
+    own = _values(ours)
+    return own.sorted.size > 2 and own.equals(_values(theirs)) and agree(ours, theirs) is False
+
+
+def _numbers(ours: Tensor, theirs: Tensor) -> str | None:
+    a, b = _values(ours).sorted, _values(theirs).sorted
+    return f"{a[0]:.7g} where OTHER's is {b[0]:.7g}" if a.size == b.size == 1 else None
+
+
+def _scaled(trace: Trace, ours: Tensor, theirs: Tensor) -> str | None:
+    other = _values(theirs)
     for view in views(trace, ours):
         if view.reading.divisor == 1 and (factor := _factor(view.values, other)):
-            summed = f", summed over {view.reading.summed}" if view.reading.summed else ""
-            return f"{times(factor)} OTHER's{summed}"
+            summed = f", once it is summed over {view.reading.summed}"
+            return f"{times(factor)} OTHER's{summed if view.reading.summed else ''}"
     return None
 
 

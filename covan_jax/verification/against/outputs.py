@@ -57,10 +57,11 @@ def pair_outputs(sides: tuple[Side, Side], batches: Collection[Rows]) -> list[Ou
             tree.append(Leaf(path, path, np.broadcast_to(0, shape.dims)))
             dtypes[tree[-1]], numbers[tree[-1]] = shape.dtype, number
     path = attrgetter("path")
-    pairs = list(stacked_layers(trees[0], trees[1], path))
-    stacked = {part.leaf for pair in pairs for part in pair}
-    ours, theirs = ([leaf for leaf in tree if leaf not in stacked] for tree in trees)
-    pairs += [_of_one_shape(a, b, batches) for a, b in by_path(ours, theirs, path)]
+    alike = by_path(trees[0], trees[1], path)
+    paired = {leaf for pair in alike for leaf in pair}
+    ours, theirs = ([leaf for leaf in tree if leaf not in paired] for tree in trees)
+    pairs = [_of_one_shape(a, b, batches) for a, b in alike]
+    pairs += stacked_layers(ours, theirs, path)
     _refuse_unpaired(trees, pairs)
     outputs = []
     for a, b in sorted(pairs, key=lambda pair: numbers[pair[0].leaf]):

@@ -74,7 +74,7 @@ def read_by(tensor: Tensor) -> set[Tensor]:
 def _disagreeing_operands(pair: Parting, counterparts: Counterparts) -> Iterator[Parting]:
     """Those that hold the same values in another order, or are masks, indices or constants."""
     for a, b in _operands(pair):
-        if any(counterparts.pending(source) for source in (*a.sources, *b.sources)):
+        if any(counterparts.pending(x, p.sources) for p, q in ((a, b), (b, a)) for x in q.sources):
             continue
         is_related = counterparts.of(a.sources) & set(b.sources) or not (a.sources or b.sources)
         if is_related and agree(a, b) is False:
