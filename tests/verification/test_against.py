@@ -84,8 +84,8 @@ def unrolled(layers, x, skipping=None):
 @pytest.mark.parametrize("seed", [0, 1], ids=["the same values", "other values"])
 def test_stacked_layers_against_listed_ones(seed):
     stacked, listed = {"w": normal(3, 6, 6)}, [{"w": w} for w in normal(3, 6, 6, seed=seed)]
-    result = against(jax.grad(lambda *a: scanned(*a).sum()),
-                     jax.grad(lambda *a: unrolled(*a).sum()), (stacked, X), (listed, X))  # fmt: skip
+    gradients = jax.grad(lambda *a: scanned(*a).sum()), jax.grad(lambda *a: unrolled(*a).sum())
+    result = against(*gradients, (stacked, X), (listed, X))
     assert (result.verdict, len(result.replaced)) == ("same", 3 * seed)
 
 
@@ -124,11 +124,8 @@ def test_a_fault_that_zeros_hide():
 
 
 def test_bfloat16_hides_no_small_fault():
-    def network(approximate):
-        return lambda x, w: jax.nn.gelu(x @ w * 4, approximate) @ w
-
     args = jnp.bfloat16(X), jnp.bfloat16(W)
-    assert against(network(True), network(False), args).verdict != "same"
+    assert against(lambda x, w: (x + x * x / 64) @ w, jnp.matmul, args).verdict == "mismatch"
     assert against(lambda x, w: x @ w / 3, lambda x, w: x * (1 / 3) @ w, args).verdict == "same"
 
 

@@ -15,22 +15,27 @@ import numpy as np
 from covan_jax.findings import Severity
 from covan_jax.terminal import listed
 from covan_jax.verification import capacity
-from covan_jax.verification.against import diagnosis, parting, rounding
+from covan_jax.verification.against import diagnosis, rounding
 from covan_jax.verification.against.arguments import Arguments
-from covan_jax.verification.against.counterparts import Counterparts, Values
 from covan_jax.verification.against.ideal import FLOAT32, IdealInputs, narrow_constants
+from covan_jax.verification.against.locating import Location, Locator, locate
 from covan_jax.verification.against.outputs import IdealOutputs, Output, pair_outputs
-from covan_jax.verification.against.parting import Parting
 from covan_jax.verification.against.sides import Side
-from covan_jax.verification.against.tensors import TooLarge, Trace, upstream
+from covan_jax.verification.against.values import Values
 from covan_jax.verification.against.verdict import Equivalence, Kind
 from covan_jax.verification.stages import Original
 from hlo.semantics import epsilon
-from hlo.semantics.comparison import Difference, Observation, far_apart, identical, one_sided
+from hlo.semantics.comparison import (
+    Difference,
+    Observation,
+    distance,
+    far_apart,
+    identical,
+    one_sided,
+)
 from hlo.semantics.values import Array
 
 _NEGLIGIBLE = 1e-3
-_TOO_LARGE = "The programs have too many tensors to find the line: give them a smaller batch."
 
 
 def compare(first: Side, second: Side) -> Equivalence:
@@ -58,6 +63,10 @@ def compare(first: Side, second: Side) -> Equivalence:
             if finding.severity == "regression"
         ]
     return result
+
+
+def _where_other_bits(locator: Locator) -> Location:
+    return locator.in_numbers("by rounding ", rounding.has_other_bits)
 
 
 class _Comparison:
@@ -92,7 +101,9 @@ class _Comparison:
         return ours & theirs
 
     def _ideal(self, trusted: frozenset[tuple[str, str]]) -> IdealOutputs:
-        return IdealOutputs(self.sides, self.outputs, lambda s: IdealInputs.of(s.inputs, trusted))
+        return IdealOutputs(
+            self.sides, self.outputs, [IdealInputs.of(side.inputs, trusted) for side in self.sides]
+        )
 
     @cached_property
     def ideal(self) -> IdealOutputs:
@@ -121,25 +132,42 @@ class _Comparison:
         differences = {k: found for k in known if (found := self.ideal.difference(k))}
         if not differences:
             return []
-        severity: Severity = "regression"
-        remark = ""
-        if self._shared_constants:
-            cautious = self._ideal(frozenset())
-            if not any(map(cautious.difference, differences)):
-                severity, remark = "worse", " The rounding of their constants could do that."
         k, difference = next(iter(differences.items()))
-        if self.ideal.uses_library and not any(map(self._ideal_far_apart, differences)):
-            severity, remark = "worse", " The rounding in a library call could do that."
+        doubt = self._doubt(differences)
+        severity: Severity = "worse" if doubt else "regression"
         found, expected = self.ideal.values(k, 0), self.ideal.values(k, 1)
         if factor := diagnosis.multiple(found, expected, sqrt(FLOAT32) / 8):
             effect = f"{self.outputs[k].name} is {factor} OTHER's"
         else:
             effect = f"in {self.outputs[k].name}, {difference}"
-        self._report_parting("value", severity, list(differences), f"So {effect}.{remark}")
+        self._report(
+            "value",
+            severity,
+            list(differences),
+            f"So {effect}. {doubt}".strip(),
+            Locator.as_written,
+        )
         return list(differences)
 
-    def _ideal_far_apart(self, k: int) -> Difference | None:
-        return far_apart(self.ideal.reference.tensors[k], self.ideal.values(k, 0))
+    def _doubt(self, differences: dict[int, Difference]) -> str:
+        """Why outputs that differ as they are written may not be another function's."""
+        if self.runs and not any(map(self._is_borne_out, differences, differences.values())):
+            return "That is as they are written: the executables nearly agree."
+        if self.ideal.uses_library and not any(map(self._ideal_far_apart, differences)):
+            return "The rounding in a library call could do that."
+        if self._shared_constants and not any(
+            map(self._ideal(frozenset()).difference, differences)
+        ):
+            return "The rounding of their constants could do that."
+        return ""
+
+    def _is_borne_out(self, k: int, difference: Difference) -> bool:
+        first, *others = *self._real(k, 0), *self._real(k, 1)
+        apart = max(distance(first, x).max() for x in others)
+        return not apart < _NEGLIGIBLE * abs(difference.found - difference.expected)
+
+    def _ideal_far_apart(self, k: int, coarsest: float = 0) -> Difference | None:
+        return far_apart(self.ideal.reference.tensors[k], self.ideal.values(k, 0), coarsest)
 
     @property
     def _obstacle(self) -> str:
@@ -165,32 +193,39 @@ class _Comparison:
     def originals(self) -> list[Original]:
         return [Original(side.stages, side.inputs, with_samples=False) for side in self.sides]
 
+    @cached_property
+    def _coarsest(self) -> float:
+        return max(original.coarsest for original in self.originals)
+
     def _far_apart(self, expected: Observation, found: Array) -> Difference | None:
-        return far_apart(expected, found, max(original.coarsest for original in self.originals))
+        return far_apart(expected, found, self._coarsest)
 
     def _judge_numbers(self) -> list[int]:
         """They are one function. Gives the outputs in which the executables differ nevertheless."""
         known = [k for k in self.open if k in self.ideal.known]
         if not self.runs:
-            self._report_doubt(known, self._ideal_far_apart)
+            self._report_doubt(known, lambda k: self._ideal_far_apart(k, self._coarsest))
             return []
         for k in known:
             if difference := self._real_difference(k, one_sided):
                 effect = f"So in {self.outputs[k].name}, {difference}."
-                self._report_real("runtime", "regression", [k], effect, rounding.has_other_specials)
+                self._report("runtime", "regression", [k], effect, Locator.overflow)
                 return [k]
         for k in known:
             if message := self._departure(k):
-                self._report_real("runtime", "regression", [k], message, self._is_far)
+                self._report("runtime", "regression", [k], message, self._where_far)
                 return [k]
         if known and not self._report_doubt(
             known, lambda k: self._real_difference(k, self._far_apart)
         ):
             effect = f"In the end {self.outputs[known[0]].name} differs {self._share(known[0])}."
-            self._report_real("rounding", "change", known, effect, rounding.has_other_bits)
+            self._report("rounding", "change", known, effect, _where_other_bits)
         return []
 
     def _departure(self, k: int) -> str | None:
+        first = self._real(k, 1)[0]
+        if all(self.ideal.explains(k, x, first) for x in (*self._real(k, 0), *self._real(k, 1))):
+            return None
         for number, (side, original) in enumerate(zip(self.sides, self.originals)):
             key = self.outputs[k].numbers[number]
             if key not in original.first.outputs:
@@ -207,15 +242,14 @@ class _Comparison:
 
     def _report_doubt(self, known: list[int], far: Callable[[int], Difference | None]) -> bool:
         """Of an output that is far off, so that its tolerance proves nothing."""
-        coarsest = max(original.coarsest for original in self.originals)
         for k in known:
-            difference = far(k) or self._ideal_far_apart(k)
+            difference = far(k)
             # Rounding decides a comparison now and then, and the more often the coarser it is.
-            if not difference or difference.count < sqrt(coarsest) * difference.size:
+            if not difference or difference.count < sqrt(self._coarsest) * difference.size:
                 continue
             if not self._is_residue(k, difference):
                 effect = f"In {self.outputs[k].name}, {difference}. Rounding could do that here."
-                self._report_real("rounding", "worse", [k], effect, self._is_far)
+                self._report("rounding", "worse", [k], effect, self._where_far)
                 return True
         return False
 
@@ -228,10 +262,13 @@ class _Comparison:
         error = abs(difference.found - difference.expected)
         return bool(largest <= max(_NEGLIGIBLE * error, FLOAT32 * scale))
 
-    def _is_far(self, a: Values, b: Values) -> bool:
-        reach = sqrt(max(original.coarsest for original in self.originals))
-        a.tolerance = reach, reach * Observation(a.sorted, "f64").typical
-        return rounding.has_other_bits(a, b)
+    def _where_far(self, locator: Locator) -> Location:
+        def is_far(a: Values, b: Values) -> bool:
+            reach = sqrt(self._coarsest)
+            a.tolerance = reach, reach * Observation(a.sorted, "f64").typical
+            return rounding.has_other_bits(a, b)
+
+        return locator.in_numbers("widely ", is_far)
 
     def _share(self, k: int) -> str:
         ours, theirs = self._real(k, 0)[0], self._real(k, 1)[0]
@@ -248,46 +285,14 @@ class _Comparison:
                 self.result.report("unevaluated", "worse", message)
                 return
 
-    def _traced(self, ks: Sequence[int]) -> tuple[list[Trace], list[Parting], Counterparts]:
-        traces = [Trace(s, IdealInputs.of(s.inputs, self._shared_constants)) for s in self.sides]
-        for trace in traces:
-            trace.measure_errors()
-        ends = []
-        for k in ks:
-            a, b = (trace.outputs[n] for trace, n in zip(traces, self.outputs[k].numbers))
-            assert a and b, "both were evaluated"
-            ends.append(Parting(a, b))
-        tensors = [list(trace.tensors.values()) for trace in traces]
-        return traces, ends, Counterparts(traces, tensors)
-
-    def _report_parting(self, kind: Kind, severity: Severity, ks: list[int], effect: str) -> None:
-        try:
-            traces, ends, counterparts = self._traced(ks)
-        except TooLarge:
-            self.result.report(kind, severity, f"They part somewhere. {effect} {_TOO_LARGE}")
-            return
-        found = diagnosis.diagnose(parting.find(ends, counterparts), traces, counterparts)
-        lines = map(diagnosis.located, traces, (found.ours, found.theirs))
-        self.result.report(kind, severity, f"{found.message} {effect}", *lines)
-
-    def _report_real(
+    def _report(
         self,
         kind: Kind,
         severity: Severity,
-        ks: list[int],
+        ks: Sequence[int],
         effect: str,
-        is_apart: Callable[[Values, Values], bool],
+        question: Callable[[Locator], Location],
     ) -> None:
-        try:
-            traces, ends, counterparts = self._traced(ks)
-        except TooLarge:
-            self.result.report(kind, severity, f"They part by rounding. {effect} {_TOO_LARGE}")
-            return
-        tensors = upstream((end.ours for end in ends), lambda _: True)
-        found = rounding.find(traces, tensors, counterparts, is_apart)
-        pair = found.parting if found else ends[0]
-        where = "here" if found and found.is_read else "here at the latest"
-        how = " by rounding" if kind == "rounding" else ""
-        message = f"They are one function, whose values part{how} {where}. {effect}"
-        lines = (diagnosis.located(trace, [tensor]) for trace, tensor in zip(traces, pair))
-        self.result.report(kind, severity, message, *lines)
+        outputs = [self.outputs[k] for k in ks]
+        message, ours, theirs = locate(self.sides, self.ideal.inputs, outputs, question)
+        self.result.report(kind, severity, f"{message} {effect}", ours, theirs)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from covan_jax.verification.against.tensors import Axes, Tensor, Trace, elements
+from covan_jax.verification.against.values import Values
 from hlo import opcodes
 from hlo.semantics.values import Array
 
@@ -42,49 +43,25 @@ class Reading(NamedTuple):
         return {device: divided[id(x)] for device, x in held.items()}
 
 
-class Values:
-    """A set of numbers, each known to within a relative and an absolute tolerance."""
-
-    def __init__(self, arrays: Iterable[Array], tolerance: tuple[float, float] = (0, 0)) -> None:
-        flat = [elements(x) for x in {id(x): x for x in arrays}.values()]
-        every = np.unique(np.concatenate([np.zeros(0), *flat]))
-        self.sorted, self.tolerance = every[np.isfinite(every)], tolerance
-        self.specials = {str(x) for x in every[~np.isfinite(every)]}
-
-    def near(self, x: Array, relative: float | Array, absolute: float | Array) -> Array:
-        """Which of some numbers, with their own tolerance, are among these."""
-        if not self.sorted.size:
-            return np.zeros(x.shape, bool)
-        reach = (relative + self.tolerance[0]) * np.abs(x) + absolute + self.tolerance[1]
-        place = np.searchsorted(self.sorted, x - reach).clip(max=self.sorted.size - 1)
-        return np.asarray(np.abs(self.sorted[place] - x) <= reach * (1 + 1e-9))
-
-    def __contains__(self, other: "Values") -> bool:
-        if not other.specials <= self.specials:
-            return False
-        some = other.sorted[:: other.sorted.size // 16 + 1]
-        return all(self.near(x, *other.tolerance).all() for x in (some, other.sorted))
-
-    def equals(self, other: "Values") -> bool:
-        return other in self and self in other
-
-
 @dataclass(eq=False)
 class View:
     """A tensor under one reading."""
 
     tensor: Tensor
     reading: Reading
+    undivided: "View | None" = None  # which saves sorting again
 
     @cached_property
     def values(self) -> Values:
         relative, absolute = self.tensor.tolerance
+        if self.undivided:
+            return self.undivided.values.divided(self.reading.divisor)
         if self.reading.summed:  # the terms can be larger than their sum
             largest = max(np.abs(elements(x)).max(initial=0) for x in self.tensor.pieces)
             absolute += relative * largest if np.isfinite(largest) else 0
         return Values(self.reading.of(self.tensor.held).values(), (relative, absolute))
 
-    @property
+    @cached_property
     def opcode(self) -> str:
         """A `psum` finishes the operation before it."""
         tensor = self.tensor
@@ -103,7 +80,7 @@ class Match(NamedTuple):
 
 def views(trace: Trace, tensor: Tensor) -> Iterator[View]:
     """As it is. Where devices differ, also as terms of a sum or a mean, or as a local gradient."""
-    yield View(tensor, Reading())
+    yield (plain := View(tensor, Reading()))
     if len(tensor.pieces) == 1 or tensor.pieces[0].dtype == bool:
         return
     equation, equations = trace.equation(tensor), trace.side.record.tables.equations
@@ -114,10 +91,11 @@ def views(trace: Trace, tensor: Tensor) -> Iterator[View]:
     # The gradient of a mean over one device's examples is too large until its `pmean`.
     divisors = {len(axes.groups[0]) for axes in varying} if is_gradient else set()
     for divisor in sorted(divisors):
-        yield View(tensor, Reading(None, divisor))
+        yield View(tensor, Reading(None, divisor), plain)
     for axes in varying:
-        for divisor in sorted({1, len(axes.groups[0]), *divisors}):
-            yield View(tensor, Reading(axes, divisor))
+        yield (total := View(tensor, Reading(axes)))
+        for divisor in sorted({len(axes.groups[0]), *divisors}):
+            yield View(tensor, Reading(axes, divisor), total)
 
 
 def _varies(tensor: Tensor, axes: Axes) -> bool:
@@ -131,13 +109,18 @@ def _varies(tensor: Tensor, axes: Axes) -> bool:
 
 
 class Counterparts:
-    """Among some tensors of each of two traces. Only a recognisable tensor has any."""
+    """Between two traces. Only a recognisable tensor has any."""
 
-    def __init__(self, traces: Sequence[Trace], tensors: Sequence[Sequence[Tensor]]) -> None:
+    def __init__(self, traces: Sequence[Trace]) -> None:
         self.matches: defaultdict[Tensor, list[Match]] = defaultdict(list)
         ours, theirs = (
-            [view for tensor in own if _can_match(tensor) for view in views(trace, tensor)]
-            for trace, own in zip(traces, tensors)
+            [
+                view
+                for tensor in trace.tensors.values()
+                if _can_match(tensor)
+                for view in views(trace, tensor)
+            ]
+            for trace in traces
         )
         pairs = set(_within(ours, theirs)) | {(a, b) for b, a in _within(theirs, ours)}
         for a, b in sorted(pairs, key=lambda pair: [_rank(view) for view in pair]):
@@ -165,7 +148,7 @@ class Counterparts:
 
     def equal_to(self, side: int, values: Values) -> Tensor | None:
         """A tensor of the other side, for values that this side might have had."""
-        found = (v for v in self._others[side].inside(values) if values.equals(v.values))
+        found = (v for v in self._others[side].candidates(values) if values.equals(v.values))
         return next((view.tensor for view in found), None)
 
 
@@ -185,21 +168,31 @@ class _Extremes:
         self._views = [view for view in every if view.values.sorted.size]
         rows = [(*view.values.sorted[[0, -1]], *view.values.tolerance) for view in self._views]
         self._columns = np.array(rows).reshape(-1, 4).T
+        self._opcodes = np.array([view.opcode for view in self._views], str)
 
-    def inside(self, large: Values) -> list[View]:
-        least, greatest, relative, absolute = self._columns
-        left = np.flatnonzero(large.near(greatest, relative, absolute))
-        left = left[large.near(least[left], relative[left], absolute[left])]
-        return [self._views[k] for k in left]
+    def candidates(self, large: Values, opcode: str = "") -> list[View]:
+        """Those that may be equal to it, and those of an opcode that may be parts of it."""
+        if not large.sorted.size:
+            return []
+        least, greatest, *tolerance = self._columns
+        ends = (
+            Values([large.sorted[:1]], large.tolerance),
+            Values([large.sorted[-1:]], large.tolerance),
+        )
+        left = ends[0].near(least, *tolerance) & ends[1].near(greatest, *tolerance)
+        alike = np.flatnonzero(self._opcodes == opcode)
+        least, greatest, *tolerance = self._columns[:, alike]
+        left[alike] = large.near(least, *tolerance) & large.near(greatest, *tolerance)
+        return [self._views[k] for k in np.flatnonzero(left)]
 
 
 def _within(smalls: Sequence[View], larges: Sequence[View]) -> Iterator[tuple[View, View]]:
     """Equal sets, or a part and a whole that one operation made: a batch, or a fused product."""
     extremes = _Extremes(smalls)
-    for large in larges:
-        for small in extremes.inside(large.values):
-            if not (small.reading.is_plain or large.reading.is_plain):
-                continue
+    for large in (view for view in larges if view.reading.is_plain):
+        for small in extremes.candidates(large.values, large.opcode):
             is_part = small.opcode == large.opcode and small.values.sorted.size >= _FEWEST_IN_A_PART
-            if (is_part or large.values in small.values) and small.values in large.values:
+            if (is_part and large.values.has_part(small.values)) or large.values.equals(
+                small.values
+            ):
                 yield small, large

@@ -12,12 +12,12 @@ from covan_jax.verification.against.counterparts import (
     Counterparts,
     Match,
     Reading,
-    Values,
     View,
     views,
 )
 from covan_jax.verification.against.parting import Parting, read_by
 from covan_jax.verification.against.tensors import Tensor, Trace, upstream
+from covan_jax.verification.against.values import Values
 from hlo import opcodes
 from hlo.semantics import Bound, Unsupported
 from hlo.semantics.values import Array
@@ -33,7 +33,14 @@ class Diagnosis(NamedTuple):
     theirs: Sequence[Tensor]
 
 
-def diagnose(parting: Parting, traces: Sequence[Trace], counterparts: Counterparts) -> Diagnosis:
+def diagnose(
+    trail: Sequence[Parting], traces: Sequence[Trace], counterparts: Counterparts
+) -> Diagnosis:
+    """Of the deepest pair that has lines: a constant has none."""
+    with_lines = (
+        p for p in reversed(trail) if all(list(located(t, [x])) for t, x in zip(traces, p))
+    )
+    parting = next(with_lines, trail[0])
     for side, (tensor, opposite) in enumerate([parting, parting[::-1]]):
         if found := _unsummed(side, tensor, opposite, traces, counterparts):
             return found if side == 0 else Diagnosis(found.message, found.theirs, found.ours)
@@ -42,8 +49,6 @@ def diagnose(parting: Parting, traces: Sequence[Trace], counterparts: Counterpar
     if _is_reordered(ours, theirs):
         message = f"{name} is equal to OTHER's, {reordering(ours, theirs)}."
         return Diagnosis(message, _moves(ours), _moves(theirs))
-    if ours.is_literal and theirs.is_literal and (numbers := _numbers(ours, theirs)):
-        return Diagnosis(f"{name} is {numbers}.", [ours], [theirs])
     # A factor that one side alone has makes a tensor that the other has no operation for.
     pairs = [tuple(parting)]
     if counterparts.is_lacking(ours):
@@ -53,6 +58,8 @@ def diagnose(parting: Parting, traces: Sequence[Trace], counterparts: Counterpar
     for a, b in pairs:
         if scaled := _scaled(traces[0], a, b):
             return Diagnosis(f"PROGRAM's {_name(traces[0], a)} is {scaled}.", [a], [b])
+    if numbers := _other_number(ours, theirs):
+        return Diagnosis(f"{name} takes {numbers}.", [ours], [theirs])
     other = _name(traces[1], theirs)
     return Diagnosis(f"{name} differs from OTHER's {other}.", _moves(ours), _moves(theirs))
 
@@ -147,9 +154,13 @@ def _is_reordered(ours: Tensor, theirs: Tensor) -> bool:
     return own.sorted.size > 2 and own.equals(_values(theirs)) and agree(ours, theirs) is False
 
 
-def _numbers(ours: Tensor, theirs: Tensor) -> str | None:
-    a, b = _values(ours).sorted, _values(theirs).sorted
-    return f"{a[0]:.7g} where OTHER's is {b[0]:.7g}" if a.size == b.size == 1 else None
+def _other_number(ours: Tensor, theirs: Tensor) -> str | None:
+    if ours.instruction.opcode != theirs.instruction.opcode:
+        return None
+    a, b = ([x.pieces[0].flat[0] for x in t.operands if x.is_fill] for t in (ours, theirs))
+    if len(a) == len(b) == 1 and a != b and np.isrealobj([a, b]):
+        return f"{a[0]:.7g} where OTHER's takes {b[0]:.7g}"
+    return None
 
 
 def _scaled(trace: Trace, ours: Tensor, theirs: Tensor) -> str | None:

@@ -10,8 +10,10 @@ import numpy as np
 import hlo
 from covan_jax.verification.evaluation import Inputs
 from hlo import Module
+from hlo.borders import is_border
 from hlo.semantics import Bound, Rounding, Value, epsilon
 from hlo.semantics.interpreter import Compute
+from hlo.semantics.library import is_annotation
 
 FLOAT32 = epsilon("f32")
 _SMALL = 16  # a whole number up to this was hardly rounded from another
@@ -46,6 +48,8 @@ class _FineRounding(Rounding):
         instruction = bound.instruction
         if instruction.opcode == "constant":
             return self._constant(instruction, compute(operands))
+        if is_border(instruction) or is_annotation(instruction):
+            return compute(operands)
         shapes = (leaf for s in (instruction.shape, *bound.operand_shapes) for leaf in s.leaves())
         coarsest = max((epsilon(shape.dtype) for shape in shapes), default=0)
         if coarsest <= FLOAT32:

@@ -1,6 +1,6 @@
 """Pairs the outputs of two programs, and compares them within the rounding of both."""
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -100,9 +100,9 @@ class IdealOutputs:
     """Both programs' ideal outputs. The trials disturb each side in turn."""
 
     def __init__(
-        self, sides: Sequence[Side], outputs: Sequence[Output], inputs: Callable[[Side], Inputs]
+        self, sides: Sequence[Side], outputs: Sequence[Output], inputs: Sequence[Inputs]
     ) -> None:
-        self._sides, self._inputs = sides, list(map(inputs, sides))
+        self._sides, self.inputs = sides, inputs
         self.plain = [self._evaluate(side, None) for side in range(2)]
         self.known = {
             k: output
@@ -112,7 +112,7 @@ class IdealOutputs:
 
     def _evaluate(self, side: int, trial: int | None) -> Evaluation:
         with self._sides[side].in_force():
-            return self._sides[side].stages.evaluate(0, self._inputs[side], trial)
+            return self._sides[side].stages.evaluate(0, self.inputs[side], trial)
 
     @property
     def uses_library(self) -> bool:
@@ -151,6 +151,10 @@ class IdealOutputs:
     def difference(self, k: int) -> Difference | None:
         copies = [*self.copies(k, 0), *self.copies(k, 1)[1:]]
         return next(filter(None, (self.reference.difference(k, x) for x in copies)), None)
+
+    def explains(self, k: int, ours: Array, theirs: Array) -> bool:
+        """Whether float32's rounding is enough for the difference between two real results."""
+        return not self.reference.difference(k, _shifted(self.values(k, 1), theirs, ours))
 
 
 def _shifted(x: Array, plain: Array, disturbed: Array) -> Array:

@@ -21,18 +21,27 @@ class Parting(NamedTuple):
     theirs: Tensor
 
 
-def find(ends: Sequence[Parting], counterparts: Counterparts) -> Parting:
-    """`ends` are the outputs that differ."""
-    ours, theirs = (_Region(own, counterparts) for own in zip(*ends))
+def find(ends: Sequence[Parting], counterparts: Counterparts) -> list[Parting]:
+    """`ends` are the outputs that differ. Each pair that it gives is an operand of the last."""
+    # A loss has fewer tensors to suspect than its gradients have.
+    end = min(ends, key=lambda end: end.ours.depth)
+    ours, theirs = (_Region([tensor], counterparts) for tensor in end)
     if ours.first:
-        start = Parting(ours.first, theirs.facing(ours.first) or ends[0].theirs)
+        start = Parting(ours.first, theirs.facing(ours.first) or end.theirs)
     elif theirs.first:
-        start = Parting(ours.facing(theirs.first) or ends[0].ours, theirs.first)
+        start = Parting(ours.facing(theirs.first) or end.ours, theirs.first)
     else:
-        start = ends[0]
-    while deeper := next(_disagreeing_operands(start, counterparts), None):
-        start = deeper
-    return start
+        start = end
+    trail = [start]
+    while deeper := next(_disagreeing_operands(trail[-1], counterparts), None):
+        trail.append(deeper)
+    return trail
+
+
+def facing(tensor: Tensor, others: Sequence[Tensor], counterparts: Counterparts) -> Tensor | None:
+    """The other side's counterpart of a tensor, or else what has its place before `others`."""
+    matches = counterparts.matches.get(tensor)
+    return matches[0].tensor if matches else _Region(others, counterparts).facing(tensor)
 
 
 class _Region:
@@ -51,10 +60,21 @@ class _Region:
         # An argument of one side alone is a part of that program, as a constant is.
         self.lacking = [tensor for tensor in self.lacking if tensor.bound]
         lacking = set(self.lacking)
-        matched = (tensor for tensor in upstream(ends, lambda _: True) if not is_open(tensor))
-        rejoining = set(upstream((x for t in matched for x in t.operands), is_open))
+        matched = [tensor for tensor in upstream(ends, lambda _: True) if not is_open(tensor)]
+        operands = [operand for tensor in matched for operand in tensor.operands]
+        rejoining = set(upstream(operands, is_open))
+        passed = set(upstream(operands, lambda _: True))
+
+        def rank(tensor: Tensor) -> tuple[bool, bool, int]:
+            # What the programs went past in step, such as a residual that is saved for the backward
+            # pass, is suspect only where they got no further.
+            sources = [source for source in read_by(tensor) if source.bound]
+            if passed.issuperset(sources):
+                return tensor in rejoining, True, -max((x.depth for x in sources), default=0)
+            return tensor in rejoining, False, tensor.order
+
         frontier = [tensor for tensor in self.lacking if not lacking & read_by(tensor)]
-        self.frontier = sorted(frontier, key=lambda tensor: tensor in rejoining)
+        self.frontier = sorted(frontier, key=rank)
         self.first = next(iter(self.frontier), None)
 
     def facing(self, tensor: Tensor) -> Tensor | None:
@@ -77,7 +97,7 @@ def _disagreeing_operands(pair: Parting, counterparts: Counterparts) -> Iterator
         if any(counterparts.pending(x, p.sources) for p, q in ((a, b), (b, a)) for x in q.sources):
             continue
         is_related = counterparts.of(a.sources) & set(b.sources) or not (a.sources or b.sources)
-        if is_related and agree(a, b) is False:
+        if is_related and not (a.is_fill or b.is_fill) and agree(a, b) is False:
             yield Parting(a, b)
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import hlo
 from covan_jax.taps.executables import Probed
 from covan_jax.taps.probes import Probe
-from covan_jax.verification.against.counterparts import Counterparts, Values
+from covan_jax.verification.against.counterparts import Counterparts
 from covan_jax.verification.against.parting import Parting
 from covan_jax.verification.against.sides import Side
 from covan_jax.verification.against.tensors import Tensor, Trace
+from covan_jax.verification.against.values import Values
 from covan_jax.verification.evaluation import Seen
 from hlo.semantics.values import Array, hold
 
@@ -63,8 +64,13 @@ def has_other_bits(a: Values, b: Values) -> bool:
     return not (a in b or b in a)
 
 
-def has_other_specials(a: Values, b: Values) -> bool:
-    return a.specials != b.specials
+def first_overflow(side: Side, tensors: Sequence[Tensor]) -> Tensor | None:
+    """The first that is finite as it is written, and not in its own type."""
+    finite = [it for it in tensors if all(np.isfinite(x).all() for x in it.pieces)]
+    found = _evaluated(side, finite)
+    return next(
+        (it for it in finite if not all(np.isfinite(x).all() for x in found.get(it, ()))), None
+    )
 
 
 def _evaluated(side: Side, tensors: Sequence[Tensor]) -> dict[Tensor, list[Array]]:

@@ -13,18 +13,19 @@ import hlo
 from covan_jax.verification.against.sides import Side
 from covan_jax.verification.evaluation import Inputs, Seen
 from hlo import Instruction, opcodes
+from hlo.borders import is_border
 from hlo.meshes import MESH, Mesh
 from hlo.semantics import Bound, Value, epsilon
 from hlo.semantics.comparison import MARGIN, distance, is_inexact, magnitude
 from hlo.semantics.interpreter import Compute
 from hlo.semantics.library import is_annotation
-from hlo.semantics.manual import is_border
 from hlo.semantics.values import Array
 
 MOST_TENSORS = 50_000
 MOST_BYTES = 1 << 30  # on each side
 _TRIALS = 0, 2  # errors in all directions, and errors in one
 _MOVING = (opcodes.MOVEMENT | opcodes.PER_DEVICE | {"gather"}) - opcodes.SUMMING_COLLECTIVES
+_PASSING_ON = opcodes.NESTING | opcodes.TUPLES
 
 Key = tuple[str, int, int]  # an instruction's id, which of its executions, and which result
 
@@ -55,6 +56,7 @@ class Tensor:
     operands: list["Tensor"] = field(default_factory=list)
     held: dict[int, Array] = field(default_factory=dict)  # by device
     is_literal: bool = False  # it depends on no argument
+    depth: int = 0  # the most operations between it and an argument
     error: float = 0  # how far a trial moved an element, relative to its size plus `floor`
 
     @cached_property
@@ -66,6 +68,11 @@ class Tensor:
     def is_border(self) -> bool:
         """Of a `shard_map`."""
         return is_border(self.instruction)
+
+    @cached_property
+    def is_fill(self) -> bool:
+        """A constant number, or a broadcast of one."""
+        return self.is_literal and len(self.pieces) == 1 and elements(self.pieces[0]).size == 1
 
     @cached_property
     def is_recognisable(self) -> bool:
@@ -90,7 +97,7 @@ class Tensor:
     def floor(self) -> float:
         """An element near zero has the errors of one of this size."""
         sizes = magnitude(elements(self.pieces[0]))
-        return float(np.quantile(sizes[sizes > 0], 0.25)) if sizes.any() else 0
+        return float(np.median(sizes[sizes > 0])) if sizes.any() else 0
 
     @cached_property
     def tolerance(self) -> tuple[float, float]:
@@ -132,27 +139,37 @@ class Trace:
         self.side, self._inputs = side, inputs
         self.tensors: dict[Key, Tensor] = {}
         self._makers: dict[int, Tensor] = {}  # by the id of an array, which that tensor keeps alive
-        self._made: dict[int, tuple[Array, Bound, Sequence[Value]]] = {}  # and not yet of a tensor
+        self._made: dict[int, tuple[Array, Bound, list[Array]]] = {}  # and not yet of a tensor
         self._bytes = 0
         self._root: list[Any] = []
         with side.in_force():
             side.stages.evaluate(0, inputs, None, self._see, self._around)
         self._made.clear()
-        self.outputs = [self._makers.get(id(x)) for x in self._root]
+        shapes = side.stages.first.entry.root.shape.leaves()
+        self.outputs = [
+            self._makers.get(id(x))
+            for x, shape in zip(self._root, shapes)
+            if shape.dtype != "token"
+        ]
 
     def _around(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
         value = compute(operands)
         # A view, since a result can be the very operand, and has to be told from it.
         value = hlo.shaped_like(bound.instruction.shape, (x.view() for x in hlo.leaves(value)))
-        self._made.update({id(x): (x, bound, operands) for x in hlo.leaves(value)})
+        results, arrays = list(hlo.leaves(value)), list(hlo.leaves(tuple(operands)))
+        is_exchange = (
+            is_border(bound.instruction) or bound.instruction.opcode in opcodes.COLLECTIVES
+        )
+        for leaf, x in enumerate(results):  # in an exchange, each operand goes its own way
+            self._made[id(x)] = x, bound, arrays[leaf :: len(results)] if is_exchange else arrays
         return value
 
     def _see(self, seen: Seen) -> None:
         instruction, entry = seen.instruction, self.side.stages.first.entry
-        results = list(zip(hlo.leaves(seen.value), instruction.shape.leaves()))
+        results = zip(hlo.leaves(seen.value), instruction.shape.leaves())
         if instruction is entry.root and not seen.device:
-            self._root = [x for x, shape in results if shape.dtype != "token"]
-        if instruction.opcode in opcodes.NESTING | opcodes.TUPLES:
+            self._root = list(hlo.leaves(seen.value))
+        if instruction.opcode in _PASSING_ON:
             return
         for leaf, (x, shape) in enumerate(results):
             key, maker = (seen.id, seen.run, leaf), self._makers.get(id(x))
@@ -162,25 +179,25 @@ class Trace:
                 maker.held[seen.device] = x
 
     def _add(self, key: Key, instruction: Instruction, dtype: str, x: Array) -> Tensor:
-        _, bound, operands = self._made.pop(id(x), (x, None, ()))
+        _, bound, arrays = self._made.pop(id(x), (x, None, []))
         if key not in self.tensors:
             self.tensors[key] = Tensor(key, len(self.tensors), instruction, dtype, bound)
         tensor = self._makers[id(x)] = self.tensors[key]
-        arrays = list(hlo.leaves(tuple(operands)))
-        if tensor.is_border or instruction.opcode in opcodes.COLLECTIVES:
-            arrays = arrays[key[2] :: len(instruction.shape.leaves())]  # each goes its own way
         makers = [self._makers[id(x)] for x in arrays if id(x) in self._makers]
         if tensor.operands or len(makers) > len(instruction.operands):  # several devices' too
             makers = list(dict.fromkeys(m for m in makers if m not in tensor.operands))
         tensor.operands += makers
+        tensor.depth = max((t.depth + 1 for t in tensor.operands if not t.is_literal), default=0)
         tensor.is_literal = bound is not None and all(t.is_literal for t in tensor.operands)
-        self._bytes += 0 if any(np.may_share_memory(x, y) for y in arrays) else x.nbytes
+        self._bytes += 0 if arrays and np.may_share_memory(x, arrays[0]) else x.nbytes
         if self._bytes > MOST_BYTES or len(self.tensors) > MOST_TENSORS:
             raise TooLarge
         return tensor
 
     def measure_errors(self) -> None:
         def see(seen: Seen) -> None:
+            if seen.instruction.opcode in _PASSING_ON:
+                return
             for leaf, x in enumerate(hlo.leaves(seen.value)):
                 tensor = self.tensors.get((seen.id, seen.run, leaf))
                 if tensor and tensor.is_recognisable and isinstance(x, np.ndarray):

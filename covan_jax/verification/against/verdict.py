@@ -70,7 +70,7 @@ class Equivalence(Verification):
     def __rich__(self) -> RenderableType:
         if not self.replaced:
             return super().__rich__()
-        note = f"OTHER was given PROGRAM's values for {listed(self.replaced)}."
+        note = f"OTHER was given PROGRAM's values for {listed(self.replaced, 2)}."
         return Group(super().__rich__(), text(note, "dim"))
 
     def _headline(self) -> RenderableType:
