@@ -113,6 +113,8 @@ def _from_stages(reading: Reading, progress: Progress | None) -> Tables:
     attributed = Attribution(follower, listing).run()
     instructions = skeleton(listing, final_text)
     Annotator(follower, listing, instructions, attributed).run()
+    collectives = list_collectives(listing, instructions, follower.lineages)
+    del listing  # memory is at its peak
     follower.settle(attributed.values())
     incidental = follower.fills, follower.silent
     settle_fates(source.equations, follower.origins, incidental, follower.merged_into())
@@ -126,7 +128,7 @@ def _from_stages(reading: Reading, progress: Progress | None) -> Tables:
         instructions=instructions,
         stages=stages,
         events=follower.log.events,
-        collectives=list_collectives(listing, instructions, follower.lineages),
+        collectives=collectives,
         first_text=first_text,
         final_text=final_text,
         reasons=list(follower.log.reasons),
