@@ -66,10 +66,6 @@ class Compilation:
         return internals.assigned_devices(self.compiled)
 
     @property
-    def takes_probes(self) -> bool:
-        return self.record.tables.program.devices == 1
-
-    @property
     def has_effects(self) -> bool:
         """Whether running it once more could be noticed."""
         return bool(self.jaxpr.effects)
@@ -85,7 +81,7 @@ class Compilation:
 
 
 def _call(compiled: Any, leaves: Sequence[Any]) -> Any:
-    args, kwargs = compiled.in_tree.unflatten(leaves)
+    args, kwargs = internals.argument_tree(compiled).unflatten(leaves)
     return compiled(*args, **kwargs)
 
 
@@ -94,7 +90,7 @@ class Probed:
 
     def __init__(self, compilation: Compilation, probes: Sequence[Probe]) -> None:
         outline = compilation.outline
-        self._outputs: Any = compilation.compiled.out_tree
+        self._outputs = internals.result_tree(compilation.compiled)
         self.probes = {probe: len(outline.outputs(probe)) for probe in probes}
         shapes = [shape for probe in probes for shape in outline.outputs(probe)]
         name = f"covan_tap_{uuid.uuid4().hex}"
@@ -172,7 +168,16 @@ def same_bits(first: Any, second: Any) -> bool:
 def on_host(leaf: Any) -> np.ndarray:
     """An array as XLA sees it: a random key is its words."""
     is_key = isinstance(leaf, jax.Array) and jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+    return np.asarray(jax.random.key_data(leaf) if is_key else reduced(leaf))
+
+
+def reduced(x: Any) -> Any:
+    """The total, if it is an unreduced array."""
+    spec: Any = getattr(getattr(x, "sharding", None), "spec", None)
+    if not getattr(spec, "unreduced", None):
+        return x
+    total = x.sharding.update(spec=jax.P(*spec.partitions))  # type: ignore[no-untyped-call]
+    return jax.sharding.reshard(x, total)  # type: ignore[no-untyped-call]
 
 
 def _bits(leaf: Any) -> np.ndarray:

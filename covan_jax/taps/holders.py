@@ -15,6 +15,7 @@ from covan_jax.record.tables import Link
 from covan_jax.taps.selection import controls_around
 from hlo import opcodes
 from hlo.semantics import epsilon
+from hlo.semantics.library import is_annotation
 
 _PICK = "get-tuple-element"
 _SILENT = opcodes.REARRANGING | {"parameter"}
@@ -22,10 +23,11 @@ _NO_RESULT_OF_AN_EQUATION = opcodes.CONTROL_FLOW | {"call", "constant", "paramet
 # The export merges equal ones, so one of these can outlive its equation and look like its result.
 _PREPARED_BY = {
     "broadcast": {"broadcast_in_dim", "iota"},
-    "convert": {"convert_element_type"},
+    "convert": {"axis_index", "convert_element_type"},
     "iota": {"iota"},
-    "reshape": {"broadcast_in_dim", "reshape", "squeeze"},
+    "reshape": {"all_to_all", "broadcast_in_dim", "reduce_scatter", "reshape", "squeeze"},
 }
+_EXITS = frozenset({'"SPMDShardToFullShape"', '"xla.sdy.LocalToGlobalShape"'})
 _JAX_TYPE = re.compile(r"([a-z]+)(\w*)\[([\d,]*)\].*")
 _HLO_FAMILIES = {"bool": "pred", "i": "s"}
 
@@ -39,8 +41,12 @@ class Holder:
     shape: hlo.Shape  # of the instruction's result that holds it
 
     @property
+    def is_partial_sum(self) -> bool:
+        return bool(self.link.shard and self.link.shard.partial)
+
+    @property
     def index_map(self) -> Modes | None:
-        """From a row-major position in the origin to one in the instruction, as strides."""
+        """From a row-major position in the origin's block to one in the instruction, as strides."""
         own, shown = self._maps
         return modes.compose(own, modes.inverse(shown))
 
@@ -50,7 +56,7 @@ class Holder:
         return modes.locate(modes.inverse(shown), modes.locate(own, wanted))
 
     def arranged(self, held: np.ndarray, dims: tuple[int, ...]) -> np.ndarray:
-        """The instruction's array, in the origin's shape and axis order."""
+        """The instruction's array, in the shape and axis order of the origin's block."""
         if self.link.modes == self.link.origin_modes:
             return held.reshape(dims)
         return held.reshape(-1)[self.positions(np.arange(held.size))].reshape(dims)
@@ -71,6 +77,8 @@ class Holders:
         """The origins that are one result of an equation: one at most, but in an unrolled loop."""
         row, origins = self.tables.equations[equation], self.tables.origins
         wanted = _hlo_type(row.results[result]) if row.results else None  # a dump has no types
+        if row.primitive == "shard_map":
+            return self._map_results(equation, result, wanted)
         if sum(_hlo_type(other) == wanted for other in row.results) > 1:
             return []  # nothing observed says which is which
         parts = self._parts.get(equation, [])
@@ -86,14 +94,43 @@ class Holders:
             and self._innermost_control[origins[part].id] in outer
         ]
 
+    def _map_results(self, equation: int, result: int, wanted: str | None) -> list[int]:
+        """JAX may have dropped some results of a `shard_map`, and then only types tell."""
+        origins, types = self.tables.origins, self.tables.equations[equation].results
+        exits = {
+            part: index
+            for part in self._parts.get(equation, [])
+            if (index := self._exit_index(part)) is not None
+            and wanted in (None, hlo.parse_shape(origins[part].shape).array_type)
+        }
+        if sum(_hlo_type(other) == wanted for other in types) <= 1:
+            return list(exits)
+        return [part for part, index in exits.items() if index == (result, len(types))]
+
+    def _exit_index(self, origin: int) -> tuple[int, int] | None:
+        """Which of how many tensors it is that leave a `shard_map` together."""
+        site, instruction = self._instances[self.tables.origins[origin].id]
+        index = int(instruction.attributes.get("index", 0))
+        if instruction.opcode == _PICK:
+            instruction = site.by_name[instruction.operands[0]]
+        elif instruction.shape.is_tuple:
+            return None
+        is_exit = instruction.attributes.get("custom_call_target") in _EXITS
+        return (index, len(instruction.shape.leaves())) if is_exit else None
+
     def of(self, origin: int) -> list[Holder]:
-        """Those that hold it as finely as the source does, the best first."""
+        """Those of `ranked` with which each device holds all of it."""
+        return [holder for holder in self.ranked(origin) if not holder.link.shard]
+
+    def ranked(self, origin: int) -> list[Holder]:
+        """Those that hold it, or its shards, as finely as the source does. The best are first."""
         gap = self.origin_gap(origin)
         dtype = hlo.parse_shape(self.tables.origins[origin].shape).dtype
 
         def rank(holder: Holder) -> tuple[bool, ...]:
             instruction = self.tables.instructions[holder.instruction]
             return (
+                holder.is_partial_sum,
                 self.gap(holder.instruction) != gap,
                 origin not in instruction.origins,
                 instruction.kernel != holder.instruction,
@@ -114,7 +151,7 @@ class Holders:
         links = defaultdict(list)
         for number, instruction in enumerate(self.tables.instructions):
             for link in dict.fromkeys(instruction.same_value):
-                if link.modes is not None and link.origin_modes is not None and not link.shard:
+                if link.modes is not None and link.origin_modes is not None:
                     shape = hlo.parse_shape(instruction.shape).leaves()[link.result]
                     links[link.origin].append(Holder(number, link, shape))
         return dict(links)
@@ -148,7 +185,9 @@ class Holders:
             is_carried = (
                 instruction.opcode == _PICK and not instructions[instruction.operands[0]].operands
             )
-            if gap and instruction.opcode in _SILENT and instruction.operands:
+            if gap and instruction.added and instruction.operands:  # such as a gather of shards
+                gap = max(gap, *(gaps[operand] for operand in instruction.operands))
+            elif gap and instruction.opcode in _SILENT and instruction.operands:
                 gap = max(gap, gaps[instruction.operands[0]])
             elif gap and instruction.opcode == "constant" and instruction.evidence != "bisimilar":
                 gap = coarsest  # it may have been folded through any type
@@ -169,6 +208,8 @@ class Holders:
         parts = defaultdict(list)
         for number, origin in enumerate(self.tables.origins):
             passed_on = origin.opcode == _PICK and origin.fate is None
+            if is_annotation(self._instances[origin.id].instruction):
+                continue
             if origin.opcode not in _NO_RESULT_OF_AN_EQUATION and (
                 number in self.links or not passed_on
             ):
@@ -181,9 +222,7 @@ class Holders:
         equations = {origin.id: origin.equation for origin in self.tables.origins}
         controls: dict[hlo.CallSite, int | None] = {}
         by_origin = {}
-        first = self.record.first_module()
-        assert first, "there are origins"
-        for site in hlo.unfold(first).walk():
+        for site in self._sites:
             if site.caller is None:
                 controls[site] = None
             elif site.caller.instruction.opcode == "call":
@@ -192,6 +231,17 @@ class Holders:
                 controls[site] = equations.get(site.caller.id)
             by_origin.update({instance.id: controls[site] for instance in site.instances()})
         return by_origin
+
+    @cached_property
+    def _sites(self) -> list[hlo.CallSite]:
+        first = self.record.first_module()
+        assert first, "there are origins"
+        return list(hlo.unfold(first).walk())
+
+    @cached_property
+    def _instances(self) -> dict[str, hlo.Instance]:
+        """By origin."""
+        return {instance.id: instance for site in self._sites for instance in site.instances()}
 
 
 @cache

@@ -1,10 +1,10 @@
 """Where a source tensor lives in the final program, or what became of it."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from math import prod
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -18,6 +18,7 @@ from covan_jax.record.record import Record
 from covan_jax.record.tables import Direction, Equation
 from covan_jax.taps.holders import Holder, Holders
 from covan_jax.taps.selection import (
+    IDENTITIES,
     Selector,
     SourceTensor,
     around,
@@ -27,10 +28,10 @@ from covan_jax.taps.selection import (
     leaving,
     select,
 )
+from covan_jax.taps.shards import Block, Meshes, blocks
 from covan_jax.terminal import counted, listed, text
 
 _MOST_SURVIVORS = 8  # on each side
-_IDENTITIES = frozenset({"copy", "name", "stop_gradient"})
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ class Placement:
     dims: tuple[int, ...]  # on one device
     layout: str
     sharding: str
-    index_map: modes.Modes | None  # from a position in the source to one here
+    index_map: modes.Modes | None  # from a position in a device's block of the source to one here
     arrangement: str  # the index map, in a word
     evidence: str
+    blocks: tuple[Block, ...]  # by device: its part of the source, without padding
+    summed_over: tuple[str, ...]  # the mesh axes along which it is only a partial sum
 
 
 @dataclass(frozen=True)
@@ -107,13 +110,19 @@ class Location(Displayed):
 def _held_row(tensor: Tensor, devices: int) -> tuple[object, ...]:
     best, *others = tensor.places
     held_as = hlo.array_type(best.dtype, best.dims) + best.layout
+    if devices > 1:
+        held_as += f" {best.sharding}"
+    if any(prod(b - a for a, b in block) < prod(best.dims) for block in best.blocks):
+        held_as += ", padded"
+    if best.summed_over:
+        held_as += f", partial sum over {', '.join(best.summed_over)}"
     return (
         tensor.equation,
         f"{tensor.primitive} {tensor.type}",
         tensor.direction,
         f"{best.id} and {len(others)} more" if others else best.id,
         best.kernel if best.stored else f"inside {best.kernel}",
-        f"{held_as} {best.sharding}" if devices > 1 else held_as,
+        held_as,
         best.arrangement,
     )
 
@@ -127,13 +136,10 @@ def _gone_row(tensor: Tensor) -> tuple[object, ...]:
     return tensor.equation, f"{tensor.primitive} {tensor.type}", tensor.direction, fate, *sides
 
 
-def _sharding(whole: tuple[int, ...], shard: tuple[int, ...]) -> str:
-    if shard == whole:
-        return "replicated"
-    if len(shard) != len(whole):
-        return "split"
-    tiles = (math.ceil(length / max(part, 1)) for length, part in zip(whole, shard))
-    return f"split {'x'.join(map(str, tiles))}"
+def _sharding(spec: str, is_manual: bool) -> str:
+    if spec == "P()":
+        return "per device" if is_manual else "replicated"
+    return f"per device, {spec}" if is_manual else spec
 
 
 def locate(record: Record, selector: Selector, direction: Direction | None = None) -> Location:
@@ -170,6 +176,7 @@ def locate(record: Record, selector: Selector, direction: Direction | None = Non
 class _Finder:
     def __init__(self, record: Record) -> None:
         self.record, self.tables, self.holders = record, record.tables, Holders(record)
+        self.meshes = Meshes(record.tables)
 
     def makers(self, equation: int) -> list[int]:
         """A call makes no tensor itself."""
@@ -193,7 +200,7 @@ class _Finder:
     def _named_by(self, number: int) -> int:
         """A name is always a no-op. The fate that matters is that of what it names."""
         equation = self.tables.equations[number]
-        twin = self._twin(number, equation) if equation.primitive in _IDENTITIES else None
+        twin = self._twin(number, equation) if equation.primitive in IDENTITIES else None
         return number if twin is None else self._named_by(twin)
 
     def _places(self, number: int, result: int) -> tuple[Placement, ...]:
@@ -201,23 +208,24 @@ class _Finder:
         origins = self.holders.result_origins(number, result)
         if not origins and (twin := self._twin(number, equation)) is not None:
             return self._places(twin, result)
-        places = [
-            self._held(holder)
+        outer = (self.tables.equations[n].primitive for n in around(self.record, number))
+        is_manual = "shard_map" in outer
+        return tuple(
+            self._held(holder, is_manual)
             for origin in origins
-            for holder in self.holders.of(origin)
+            for holder in self.holders.ranked(origin)
             if not self._repeats(holder.instruction)
-        ]
-        if not places and self.tables.program.devices > 1:
-            places = [place for origin in origins for place in self._shards(origin)]
-        return tuple(places)
+        )
 
     def _twin(self, number: int, equation: Equation) -> int | None:
         """The equation that gives the same tensor, for one that the export left out."""
         if equation.fate == "merged":
             return equation.same_as
-        if equation.primitive not in _IDENTITIES or len(equation.inputs) != 1:
+        if equation.primitive not in IDENTITIES or len(equation.inputs) != 1:
             return None
         (maker,) = equation.inputs
+        if maker in around(self.record, number):  # it is one of that equation's operands
+            return None
         same_loop = controls_around(self.record, maker) == controls_around(self.record, number)
         same_type = self.tables.equations[maker].results == equation.results
         return maker if same_loop and same_type else None
@@ -229,48 +237,28 @@ class _Finder:
             return False
         return row.opcode == "parameter" or self.record.members[row.kernel][-1] == instruction
 
-    def _held(self, holder: Holder) -> Placement:
-        source = hlo.parse_shape(self.tables.origins[holder.link.origin].shape)
-        arrangement = "same" if source.dims == holder.shape.dims else "reshaped"
+    def _held(self, holder: Holder, is_manual: bool) -> Placement:
+        instruction, shard = self.tables.instructions[holder.instruction], holder.link.shard
+        dims = hlo.parse_shape(self.tables.origins[holder.link.origin].shape).dims
+        devices = self.tables.program.devices
+        arrangement = "same" if (shard.dims if shard else dims) == holder.shape.dims else "reshaped"
         if holder.link.modes != holder.link.origin_modes:
             arrangement = f"transposed {holder.index_map or ''}".strip()
-        sharding = "replicated" if self.tables.program.devices > 1 else "one device"
-        return self._place(
-            holder.instruction, holder.shape, sharding, holder.index_map, arrangement
-        )
-
-    def _shards(self, origin: int) -> Iterable[Placement]:
-        """The relation does not follow elements through the partitioner, so these are inferred."""
-        source = self.tables.origins[origin]
-        whole = hlo.parse_shape(source.shape).dims
-        for number, instruction in enumerate(self.tables.instructions):
-            if instruction.opcode == source.opcode and origin in instruction.origins:
-                shape = hlo.parse_shape(instruction.shape)
-                yield self._place(number, shape, _sharding(whole, shape.dims), None, "inferred")
-
-    def _place(
-        self,
-        number: int,
-        shape: hlo.Shape,
-        sharding: str,
-        index_map: modes.Modes | None,
-        arrangement: str,
-    ) -> Placement:
-        instruction = self.tables.instructions[number]
-        kernel, stored = (
-            self.tables.instructions[instruction.kernel].id,
-            instruction.kernel == number,
-        )
-        held = shape.dtype, shape.dims, shape.layout, sharding
+        spec, summed_over = self.meshes.describe(shard) if shard else ("P()", ())
         return Placement(
-            number,
+            holder.instruction,
             instruction.id,
-            kernel,
-            stored,
-            *held,
-            index_map,
+            self.tables.instructions[instruction.kernel].id,
+            instruction.kernel == holder.instruction,
+            holder.shape.dtype,
+            holder.shape.dims,
+            holder.shape.layout,
+            _sharding(spec, is_manual) if devices > 1 else "one device",
+            holder.index_map,
             arrangement,
             instruction.evidence,
+            tuple(blocks(shard, dims, devices)),
+            summed_over,
         )
 
     def _survivors(

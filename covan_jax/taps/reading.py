@@ -4,14 +4,19 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from covan_jax import log
+from covan_jax.capture import internals
 from covan_jax.errors import CovanError
-from covan_jax.taps.executables import Compilation, Log, Probed, same_bits
+from covan_jax.taps import manual
+from covan_jax.taps.devices import Devices
+from covan_jax.taps.executables import Compilation, Log, Probed, reduced, same_bits
 from covan_jax.taps.holders import Holder
 from covan_jax.taps.probes import Probe
 from covan_jax.taps.replay import Block, Replay, Replayed, ReplayPlan, Results, Statement, unfold
 from covan_jax.taps.selection import CONTROL
+from covan_jax.taps.shards import Assembly
 
 FIRST_CAPACITY = 32  # of a log in a loop of unknown length
 MAX_LOG_BYTES = 4 << 30
@@ -24,6 +29,7 @@ class Reading(NamedTuple):
     result: int
     iteration: tuple[int, ...]  # of each loop around it, counted in the order of execution
     value: Replayed
+    absent: tuple[tuple[int, ...], ...]  # places along the manual axes at which it was not made
 
 
 class _Readout(NamedTuple):
@@ -31,6 +37,7 @@ class _Readout(NamedTuple):
     name: str
     scope: Block  # the holder runs once each time this block does
     executions: int | None
+    assembly: Assembly
 
 
 class TapReader:
@@ -44,7 +51,8 @@ class TapReader:
         self, compilation: Compilation, equations: Iterable[int], max_iterations: int | None
     ) -> None:
         self.compilation, self.holders = compilation, compilation.holders
-        self.program, self.statements = unfold(compilation.jaxpr)
+        self.devices = Devices(compilation)
+        self.program, self.statements = unfold(compilation.jaxpr, self.devices.are_local)
         self.readouts: dict[tuple[Statement, int], _Readout] = {}
         self.plan = ReplayPlan(self._choose_readout)
         self.stand_ins = {number: self._reachable(self.statements[number]) for number in equations}
@@ -55,30 +63,34 @@ class TapReader:
         self._compile(max_iterations or FIRST_CAPACITY)
 
     def _reachable(self, statement: Statement) -> Statement | None:
-        """A `shard_map` or a custom solve is not entered. Its results stand for its line."""
+        """A custom solve is not entered. Its results stand for its line."""
         record = self.compilation.record
-        for block in statement.blocks_around:
+        for block in statement.block.path:
             if block.parent and block.parent.kind == "leaf":
                 same_line = record.line_of(block.parent.number) == record.line_of(statement.number)
                 return block.parent if same_line else None
         return statement
 
     def _choose_readout(self, statement: Statement, result: int) -> bool:
-        if not self.compilation.takes_probes or statement.kind == "call":
+        if not self.devices.are_local or statement.kind == "call":
             return False
-        controls = [b for b in statement.blocks_around if b.parent and b.parent.kind in CONTROL]
+        controls = [b for b in statement.block.path if b.parent and b.parent.kind in CONTROL]
         origins = self.holders.result_origins(statement.number, result)
         if len(origins) != 1 or any(map(_is_unrolled, [*controls, *statement.bodies])):
             return False
-        for holder in self.holders.of(origins[0]):
+        dims = statement.equation.outvars[result].aval.shape
+        for holder in self.holders.ranked(origins[0]):
             instruction = self.holders.tables.instructions[holder.instruction]
             name, scope = (
                 self.holders.record.name_of(holder.instruction),
                 self._scope(holder, controls),
             )
-            if scope and self.compilation.outline.can_probe(name, holder.link.result):
+            if not (scope and self.compilation.outline.can_probe(name, holder.link.result)):
+                continue
+            assembly = Assembly(holder.link.shard, dims, self.devices.places(statement.block))
+            if assembly.is_complete:
                 self.readouts[statement, result] = _Readout(
-                    holder, name, scope, instruction.executions
+                    holder, name, scope, instruction.executions, assembly
                 )
                 return True
         return False
@@ -104,7 +116,7 @@ class TapReader:
         self.capacity, self.is_checked = capacity, self.compilation.has_effects
         probes = list(dict.fromkeys(map(self._probe, self.readouts.values())))
         outputs = (shape for probe in probes for shape in self.compilation.outline.outputs(probe))
-        if (needed := sum(shape.bytes for shape in outputs)) > MAX_LOG_BYTES:
+        if (needed := len(self.devices) * sum(shape.bytes for shape in outputs)) > MAX_LOG_BYTES:
             raise CovanError(
                 f"these taps would take {needed:,} bytes, past the limit of {MAX_LOG_BYTES:,}: "
                 "select fewer tensors"
@@ -120,10 +132,11 @@ class TapReader:
         """The program's outputs, and the tensors in the order of execution."""
         if self.probed is None:
             return self.compilation.call(leaves), self._replay(leaves, {})
-        outputs, logs = self.probed(leaves)
+        outputs, logs = self.probed.on_devices(leaves)
         longest = max(
             probe_log.count if probe_log.count > probe.capacity else 0
-            for probe, probe_log in logs.items()
+            for probe, by_device in logs.items()
+            for probe_log in by_device
         )
         if longest and not (self.may_grow and longest > self.capacity):
             raise CovanError(
@@ -137,6 +150,14 @@ class TapReader:
             self._check(outputs, leaves)
         return outputs, self._replay(leaves, logs)
 
+    def arrays(self, readings: Sequence[Reading]) -> list[Any]:
+        """Their tensors, on the program's devices."""
+        shardings = [
+            self.devices.sharding(reading.value, self.statements[reading.equation], reading.result)
+            for reading in readings
+        ]
+        return list(jax.device_put([reading.value.array for reading in readings], shardings))
+
     def _check(self, outputs: Any, leaves: Sequence[Any]) -> None:
         """Once for each executable. A program that does not repeat itself gives no evidence."""
         plain = self.compilation.call(leaves)
@@ -147,46 +168,71 @@ class TapReader:
             )
         self.is_checked = True
 
-    def _replay(self, leaves: Sequence[Any], logs: dict[Probe, Log]) -> list[Reading]:
+    def _replay(self, leaves: Sequence[Any], logs: dict[Probe, list[Log]]) -> list[Reading]:
         readings: list[Reading] = []
 
         def read(statement: Statement, result: int, replay: Replay) -> Replayed:
-            readout, aval = (
-                self.readouts[statement, result],
-                statement.equation.outvars[result].aval,
+            readout = self.readouts[statement, result]
+            holder, dtype = readout.holder, statement.equation.outvars[result].aval.dtype
+            array = _latest(readout, logs[self._probe(readout)], replay).astype(dtype, copy=False)
+            return Replayed(
+                array, False, holder.instruction, holder.link.shard, holder.is_partial_sum
             )
-            probe_log, at = logs[self._probe(readout)], replay.entries[readout.scope] - 1
-            if at >= probe_log.count:
-                raise self._out_of_step(readout, probe_log)
-            array = readout.holder.arranged(probe_log.values[at, ...], aval.shape)
-            return Replayed(array.astype(aval.dtype, copy=False), False, readout.holder.instruction)
 
         def emit(statement: Statement, results: Results, iteration: tuple[int, ...]) -> None:
-            if statement in self.wanted:
-                readings.extend(
-                    Reading(statement.number, k, iteration, x) for k, x in enumerate(results)
-                )
+            if statement not in self.wanted:
+                return
+            absent = tuple(map(tuple, np.argwhere(~replay.running).tolist()))
+            for k, x in enumerate(results):
+                if absent:
+                    zero = jax.numpy.zeros((), x.array.dtype)
+                    x = x._replace(array=manual.where(replay.running, x.array, zero))
+                readings.append(Reading(statement.number, k, iteration, x, absent))
 
-        replay = Replay(self.plan, read, emit)
+        replay = Replay(self.plan, read, emit, self.devices.evaluate)
+        leaves = internals.lowered_arguments(self.compilation.compiled, leaves)
         replay.block(self.program, arguments(self.program, self.plan, leaves))
         for readout in self.readouts.values():
-            if (probe_log := logs[self._probe(readout)]).count != replay.entries.get(
-                readout.scope, 0
-            ):
-                raise self._out_of_step(readout, probe_log)
+            for probe_log, runs in zip(logs[self._probe(readout)], _runs(readout, replay)):
+                if probe_log.count != runs:
+                    raise _out_of_step(readout, probe_log)
         return readings
 
-    def _out_of_step(self, readout: _Readout, probe_log: Log) -> CovanError:
-        return CovanError(
-            f"{readout.name} ran {probe_log.count} times, which is not what the source's loops and "
-            "branches say, so its tensors cannot be matched with iterations"
-        )
+
+def _runs(readout: _Readout, replay: Replay) -> list[int]:
+    """By device: how often the source has run the holder so far."""
+    entries, places = replay.entries.get(readout.scope), readout.assembly.places
+    return [0 if entries is None else int(entries[place[: entries.ndim]]) for place in places]
+
+
+def _latest(readout: _Readout, logs: list[Log], replay: Replay) -> np.ndarray:
+    """The tensor as it was last made. A device that is not running has something stale."""
+    assembly, held = readout.assembly, []
+    for probe_log, runs in zip(logs, _runs(readout, replay)):
+        if runs > probe_log.count:
+            raise _out_of_step(readout, probe_log)
+        held.append(readout.holder.arranged(probe_log.values[runs - 1, ...], assembly.block_dims))
+    if not replay.running.ndim:
+        return assembly.whole((), held)
+    wholes = [assembly.whole(place, held) for place in np.ndindex(replay.running.shape)]
+    return np.reshape(wholes, (*replay.running.shape, *assembly.dims))
+
+
+def _out_of_step(readout: _Readout, probe_log: Log) -> CovanError:
+    return CovanError(
+        f"{readout.name} ran {probe_log.count} times, which is not what the source's loops and "
+        "branches say, so its tensors cannot be matched with iterations"
+    )
 
 
 def arguments(program: Block, plan: ReplayPlan, leaves: Sequence[Any]) -> Results:
     """The needed ones, in the types that the jaxpr gives them."""
     return [
-        Replayed(leaf if isinstance(leaf, jax.Array) else jax.numpy.asarray(leaf, var.aval.dtype))
+        Replayed(
+            reduced(leaf)
+            if isinstance(leaf, jax.Array)
+            else jax.numpy.asarray(leaf, var.aval.dtype)
+        )
         if (program, var) in plan.needed
         else None
         for var, leaf in zip(program.jaxpr.invars, leaves, strict=True)

@@ -5,22 +5,29 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from covan_jax.capture import internals
 from covan_jax.capture.marks import bodies
 from covan_jax.errors import CovanError
-from covan_jax.taps.selection import CONTROL
-
-_IDENTITIES = frozenset({"copy", "name", "optimization_barrier", "stop_gradient"})
+from covan_jax.record.tables import Shard
+from covan_jax.taps import manual
+from covan_jax.taps.manual import Axes
+from covan_jax.taps.selection import CONTROL, IDENTITIES
 
 
 class Replayed(NamedTuple):
     array: Any
     recomputed: bool = False
     holder: int | None = None  # the final instruction that it was read from
+    shard: Shard | None = None  # how that held it
+    summed: bool = False  # on the host, from the devices' partial sums
+
+
+def _made_of(array: Any, *parts: Replayed) -> Replayed:
+    recomputed, summed = any(x.recomputed for x in parts), any(x.summed for x in parts)
+    return Replayed(array, recomputed, summed=summed)
 
 
 @dataclass(eq=False)
@@ -33,6 +40,12 @@ class Block:
     parent: "Statement | None"
     statements: list["Statement"] = field(default_factory=list)
     makers: dict[Any, tuple["Statement", int]] = field(default_factory=dict)
+    manual: Axes = field(default_factory=dict)  # of the `shard_map`s around it
+
+    @property
+    def path(self) -> list["Block"]:
+        """Those around it and itself, outermost first, without the program."""
+        return [*self.parent.block.path, self] if self.parent else []
 
 
 @dataclass(eq=False)
@@ -46,10 +59,12 @@ class Statement:
 
     @property
     def kind(self) -> str:
-        """One of CONTROL, "call", or "leaf" for what is evaluated as a whole."""
+        """One of CONTROL, "call", "shard_map", or "leaf" for what is evaluated as a whole."""
         equation = self.equation
         if equation.primitive.name in CONTROL:
             return str(equation.primitive.name)
+        if self.bodies and self.bodies[0].manual != self.block.manual:
+            return "shard_map"
         if len(self.bodies) != 1 or not {"mesh", "axis_name"}.isdisjoint(equation.params):
             return "leaf"
         inner = self.bodies[0].jaxpr
@@ -59,22 +74,20 @@ class Statement:
         )
         return "call" if fits else "leaf"
 
-    @property
-    def blocks_around(self) -> list[Block]:
-        """Outermost first, without the program itself."""
-        parent = self.block.parent
-        return [*parent.blocks_around, self.block] if parent else []
-
     def body(self, key: str) -> Block:
         return next(block for block in self.bodies if block.key == key)
 
 
-def unfold(jaxpr: Any) -> tuple[Block, list[Statement]]:
+def unfold(jaxpr: Any, enters_shard_maps: bool = False) -> tuple[Block, list[Statement]]:
     """The program's block, and every statement by number."""
     statements: list[Statement] = []
 
     def block_of(key: str, closed: Any, parent: Statement | None) -> Block:
         block = Block(key, internals.opened(closed), getattr(closed, "consts", ()), parent)
+        if parent:
+            block.manual = dict(parent.block.manual)
+            if enters_shard_maps and parent.equation.primitive.name == "shard_map":
+                block.manual |= internals.manual_axes(parent.equation)
         for equation in block.jaxpr.eqns:
             statements.append(statement := Statement(len(statements), equation, block))
             block.statements.append(statement)
@@ -157,7 +170,7 @@ class ReplayPlan:
         if self._can_read(statement, k):
             self.read.setdefault(statement, []).append(k)
         elif statement.kind == "leaf":
-            if statement.equation.effects:
+            if internals.has_side_effects(statement.equation):
                 primitive = statement.equation.primitive.name
                 raise CovanError(
                     f"the result of {primitive} (equation {statement.number}) is "
@@ -186,29 +199,47 @@ class ReplayPlan:
 
 Results = list[Any]  # each a Replayed, or None where it is not needed
 Read = Callable[[Statement, int, "Replay"], Replayed]
+Evaluate = Callable[[Statement, list[Any]], list[Any]]
 Emit = Callable[[Statement, Results, tuple[int, ...]], None]
+
+
+def _eagerly(statement: Statement, operands: list[Any]) -> list[Any]:
+    return internals.evaluate(statement.equation, operands)
 
 
 class Replay:
     """One run of a plan. `emit` is shown each statement's results, and the iterations around it.
 
-    `_iterations` always has one entry for each loop that is running, outermost first.
+    `_iterations` always has one entry for each loop that is running, outermost first. In a
+    `shard_map`, devices go in lockstep, and `running` says which of them take this branch or
+    iteration. It has the shape of the manual axes, as have `entries` and the start of each value.
     """
 
-    def __init__(self, plan: ReplayPlan, read: Read | None, emit: Emit) -> None:
-        self.plan, self._read, self._emit = plan, read, emit
-        self.entries: dict[Block, int] = {}  # how often each block was started
+    def __init__(
+        self, plan: ReplayPlan, read: Read | None, emit: Emit, evaluate: Evaluate = _eagerly
+    ) -> None:
+        self.plan, self._read, self._emit, self._evaluate = plan, read, emit, evaluate
+        self.entries: dict[Block, Any] = {}  # how often each block was started
+        self.running = np.ones((), bool)
         self._active: dict[Block, list[Statement]] = {}
         self._iterations: list[int] = []
 
+    def _block_on(self, running: np.ndarray, block: Block, arguments: Results) -> Results:
+        before, self.running = self.running, running
+        results = self.block(block, arguments)
+        self.running = before
+        return results
+
     def block(self, block: Block, arguments: Results) -> Results:
-        self.entries[block] = self.entries.get(block, 0) + 1
-        values = dict(zip(block.jaxpr.constvars, map(Replayed, block.constants)))
+        self.entries[block] = self.entries.get(block, 0) + self.running
+        constants = (Replayed(manual.repeated(x, block.manual)) for x in block.constants)
+        values = dict(zip(block.jaxpr.constvars, constants))
         values.update(zip(block.jaxpr.invars, arguments))
 
         def get(atom: Any) -> Replayed | None:
             if internals.is_literal(atom):
-                return Replayed(np.asarray(atom.val, atom.aval.dtype))
+                literal = np.asarray(atom.val, atom.aval.dtype)
+                return Replayed(manual.repeated(literal, block.manual))
             return values.get(atom)
 
         if block not in self._active:
@@ -229,27 +260,57 @@ class Replay:
         return list(map(get, block.jaxpr.outvars))
 
     def _leaf(self, statement: Statement, operands: Results) -> Results:
-        if statement.equation.primitive.name in _IDENTITIES:
+        if statement.equation.primitive.name in IDENTITIES:
             return operands
-        results = internals.evaluate(statement.equation, [operand.array for operand in operands])
+        results = self._evaluate(statement, [operand.array for operand in operands])
         return [Replayed(result, recomputed=True) for result in results]
 
     def _call(self, statement: Statement, operands: Results) -> Results:
         return self.block(statement.bodies[0], operands)
 
     def _cond(self, statement: Statement, operands: Results) -> Results:
-        return self.block(statement.bodies[int(operands[0].array)], operands[1:])
+        index, results = np.asarray(operands[0].array), None
+        for k in np.unique(index[self.running]):
+            taking = self.running & (index == k)
+            own = self._block_on(taking, statement.bodies[k], operands[1:])
+            results = [_where(taking, *pair) for pair in zip(own, results)] if results else own
+        return results or []
+
+    def _shard_map(self, statement: Statement, operands: Results) -> Results:
+        body, equation = statement.bodies[0], statement.equation
+        outer, inner = statement.block.manual, body.manual
+        arguments = [
+            _made_of(manual.entered(x.array, spec, outer, inner), x)
+            if (body, var) in self.plan.needed
+            else None
+            for x, spec, var in zip(operands, equation.params["in_specs"], body.jaxpr.invars)
+        ]
+        running = self.running.reshape(*outer.values(), *[1] * (len(inner) - len(outer)))
+        results = self._block_on(np.broadcast_to(running, [*inner.values()]), body, arguments)
+        return [
+            x
+            and x._replace(
+                array=manual.left(x.array, spec, outer, inner, var.aval.shape),
+                shard=None,
+                summed=x.summed or bool(spec.unreduced),
+            )
+            for x, spec, var in zip(results, equation.params["out_specs"], equation.outvars)
+        ]
 
     def _while(self, statement: Statement, operands: Results) -> Results:
         test, body = statement.body("cond_jaxpr"), statement.body("body_jaxpr")
         (tested, carry_start, _), (taken, first, _) = _received(test), _received(body)
         carries = [operands[k] for k in taken[first:]]
+        constants, running = [operands[k] for k in tested[:carry_start]], self.running
         for iteration in count():
             self._iterations.append(iteration)
-            (goes_on,) = self.block(test, [operands[k] for k in tested[:carry_start]] + carries)
-            going = np.asarray(goes_on.array)
+            (goes_on,) = self._block_on(running, test, constants + carries)
+            going = manual.where(running, goes_on.array, False)
+            running = going.any(tuple(range(running.ndim, going.ndim)))
             if going.any():
-                updated = self.block(body, [operands[k] for k in taken[:first]] + carries)
+                updated = self._block_on(
+                    running, body, [operands[k] for k in taken[:first]] + carries
+                )
                 carries = [_where(going, *pair) for pair in zip(updated, carries)]
             self._iterations.pop()
             if not going.any():
@@ -261,19 +322,19 @@ class Replay:
         _, first, end = _received(body)
         wanted = [(body, var) in self.plan.needed for var in body.jaxpr.invars[end:]]
         carries, rows = operands[first:end], []
+        axes, stacks = body.manual, [x if w else None for x, w in zip(operands[end:], wanted)]
+        scanned = [x and _made_of(manual.gathered(x.array), x) for x in stacks]
+        leading = (slice(None),) * len(axes)
         order = range(params["length"])[:: -1 if params["reverse"] else 1]
         for iteration, at in enumerate(order):
-            sliced = [
-                Replayed(x.array[at], x.recomputed) if w else None
-                for x, w in zip(operands[end:], wanted)
-            ]
+            sliced = [x and _made_of(x.array[(*leading, at, ...)], x) for x in scanned]
             self._iterations.append(iteration)
             results = self.block(body, operands[:first] + carries + sliced)
             self._iterations.pop()
             carries = results[: end - first]
             rows.append(results[end - first :])
         stacks = [
-            _stacked([row[k] for row in rows][:: order.step], var.aval)
+            _stacked([row[k] for row in rows][:: order.step], var.aval, axes)
             if (statement.block, var) in self.plan.needed
             and k + end - first not in self.plan.read.get(statement, ())
             else None
@@ -283,19 +344,17 @@ class Replay:
 
 
 def _where(going: np.ndarray, new: Replayed | None, old: Replayed | None) -> Replayed | None:
-    """Under `vmap` a loop's test is an array, and those that have finished keep their state."""
+    """Under `vmap` or `shard_map` a test is an array. Where it fails, the old value stays."""
     if new is None or old is None or going.all():
         return new
-    mask = going.reshape(going.shape + (1,) * (jnp.ndim(new.array) - going.ndim))
-    return Replayed(jnp.where(mask, new.array, old.array), new.recomputed or old.recomputed)
+    return _made_of(manual.where(going, new.array, old.array), new, old)
 
 
-def _stacked(rows: list[Replayed], aval: Any) -> Replayed:
+def _stacked(rows: list[Replayed], aval: Any, axes: Axes) -> Replayed:
     if not rows:
-        return Replayed(jnp.zeros(aval.shape, aval.dtype))
-    is_key = jnp.issubdtype(aval.dtype, jax.dtypes.extended)
-    stack: Any = jnp.stack if is_key else np.stack
-    return Replayed(stack([row.array for row in rows]), any(row.recomputed for row in rows))
+        return Replayed(manual.repeated(jnp.zeros(aval.shape, aval.dtype), axes))
+    arrays = [manual.gathered(row.array) for row in rows]
+    return _made_of(manual.library(arrays[0]).stack(arrays, len(axes)), *rows)
 
 
 _RULES: dict[str, Callable[[Replay, Statement, Results], Results]] = {
@@ -303,5 +362,6 @@ _RULES: dict[str, Callable[[Replay, Statement, Results], Results]] = {
     "cond": Replay._cond,
     "leaf": Replay._leaf,
     "scan": Replay._scan,
+    "shard_map": Replay._shard_map,
     "while": Replay._while,
 }

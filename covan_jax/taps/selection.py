@@ -12,6 +12,11 @@ Selector = str | int
 """A line such as "model.py:42", the number of an equation, or a `checkpoint_name`."""
 
 CONTROL = frozenset({"cond", "scan", "while"})
+IDENTITIES = frozenset(
+    {"copy", "name", "optimization_barrier", "stop_gradient"}
+    | {"reshard", "sharding_constraint"}
+    | {"preduced", "pvary", "reduced_vary_cast", "vary_unreduced_cast"}  # these change only a type
+)
 
 
 @dataclass(frozen=True)
@@ -93,13 +98,13 @@ def _on_line(record: Record, line: Line) -> list[int]:
     equations = record.tables.equations
     own, called = record.equations_at(line)
     opened = {equations[n].parent for n in own}
-    selected = [n for n in own if n not in opened or equations[n].primitive in CONTROL]
+    selected = [n for n in own if n not in opened or not is_call(record, n)]
     selected = selected or leaving(record, called)
     return [n for n in selected if equations[n].decided_by != "jax-dce"] or selected
 
 
 def leaving(record: Record, group: list[int]) -> list[int]:
-    """The equations whose tensors leave a group. Calls are seen through, and loops are not."""
+    """The equations whose tensors leave a group. Calls are seen through, loops and maps not."""
     equations, members = record.tables.equations, set(group)
     inside: set[int] = set()
     outside: set[int] = set()
@@ -112,13 +117,13 @@ def leaving(record: Record, group: list[int]) -> list[int]:
         for n in group
         if (n in outside or n not in inside)
         and not is_call(record, n)
-        and members.isdisjoint(controls_around(record, n))
+        and all(is_call(record, outer) for outer in members.intersection(around(record, n)))
     ]
 
 
 def is_call(record: Record, equation: int) -> bool:
     primitive = record.tables.equations[equation].primitive
-    return equation in record.containers and primitive not in CONTROL
+    return equation in record.containers and primitive not in CONTROL | {"shard_map"}
 
 
 def around(record: Record, equation: int) -> list[int]:
@@ -130,4 +135,5 @@ def around(record: Record, equation: int) -> list[int]:
 
 
 def controls_around(record: Record, equation: int) -> list[int]:
-    return [n for n in around(record, equation) if not is_call(record, n)]
+    equations = record.tables.equations
+    return [n for n in around(record, equation) if equations[n].primitive in CONTROL]

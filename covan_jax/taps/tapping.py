@@ -17,7 +17,6 @@ from covan_jax.capture.history import History
 from covan_jax.capture.wrappers import Wrapper
 from covan_jax.errors import CovanError
 from covan_jax.explain.phrases import cut_table
-from covan_jax.record.record import Record
 from covan_jax.record.tables import Direction
 from covan_jax.taps.executables import Compilation, require_hook
 from covan_jax.taps.reading import Reading, TapReader
@@ -47,6 +46,9 @@ class About(SourceTensor):
     iteration: tuple[int, ...]  # of each loop around it, outermost first
     recomputed: bool  # from its surviving neighbours, as no instruction holds it
     instruction: str | None  # that it was read from
+    summed: bool = False  # on the host, as the devices hold only partial sums
+    manual_axes: tuple[str, ...] = ()  # in a `shard_map`: the mesh axes that lead the array
+    absent: tuple[tuple[int, ...], ...] = ()  # places along those that did not make it
 
 
 class Taps(dict[Selector, list[Any]]):
@@ -65,10 +67,11 @@ class Taps(dict[Selector, list[Any]]):
             (
                 selector,
                 about.equation,
-                f"{about.primitive} {about.type}",
+                f"{about.primitive} {about.type}"
+                + (f" by {', '.join(about.manual_axes)}" if about.manual_axes else ""),
                 about.direction,
                 ",".join(map(str, about.iteration)),
-                "recomputed" if about.recomputed else about.instruction or "its neighbours",
+                _source(about),
             )
             for selector, rows in self.about.items()
             for about in rows
@@ -78,6 +81,13 @@ class Taps(dict[Selector, list[Any]]):
 
     def __str__(self) -> str:
         return plain_text(self)
+
+
+def _source(about: About) -> str:
+    if about.recomputed:
+        return "recomputed"
+    source = about.instruction or "its neighbours"
+    return f"{source}, summed" if about.summed else source
 
 
 jax.tree_util.register_pytree_node(
@@ -232,14 +242,14 @@ class Tapped:
 
         outputs = self._compilations.wrapper.around(run)(*args, **kwargs)
         (reader, attachments), readings = runs.pop()
-        taps, record = Taps(), reader.compilation.record
+        taps = Taps()
         for attachment, equations in attachments:
             own = [reading for reading in readings if reading.equation in equations]
-            tensors = jax.device_put([reading.value.array for reading in own])
+            tensors = reader.arrays(own)
             taps[attachment.selector] = (
                 list(map(attachment.function, tensors)) if attachment.function else tensors
             )
-            taps.about[attachment.selector] = [_about(record, reading) for reading in own]
+            taps.about[attachment.selector] = [_about(reader, reading) for reading in own]
         return outputs, taps
 
     def _prepared_for(self, signature: Signature) -> _Prepared:
@@ -277,19 +287,25 @@ class Tapped:
                 statement for statement in map(reader.stand_ins.__getitem__, equations) if statement
             ]
             if not statements:
+                closed = "a custom solve"
+                if not reader.devices.are_local:
+                    closed += " or a shard_map over several processes"
                 raise CovanError(
-                    f"{attachment.selector} is inside a shard_map or a custom solve, where "
+                    f"{attachment.selector} is inside {closed}, where "
                     "nothing can be tapped: tap the line that calls it"
                 )
             attachments.append((attachment, {statement.number for statement in statements}))
         return _Prepared(reader, attachments)
 
 
-def _about(record: Record, reading: Reading) -> About:
-    value = reading.value
+def _about(reader: TapReader, reading: Reading) -> About:
+    record, value = reader.compilation.record, reading.value
     return About(
         *describe(record, reading.equation, reading.result),
         reading.iteration,
         value.recomputed,
         None if value.holder is None else record.tables.instructions[value.holder].id,
+        value.summed,
+        tuple(reader.statements[reading.equation].block.manual),
+        reading.absent,
     )

@@ -1,6 +1,7 @@
 """The oracle for taps: every equation of a jaxpr, run eagerly and in order."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +13,15 @@ from covan_jax.capture.marks import bodies
 def size(jaxpr):
     inner = getattr(jaxpr, "jaxpr", jaxpr)
     return sum(1 + sum(size(body) for _, body in bodies(it)) for it in inner.eqns)
+
+
+class Body(NamedTuple):
+    eager: "Eager"
+    jaxpr: object
+    start: int  # the number of its first equation
+
+    def __call__(self, *xs):
+        return self.eager.run(self.jaxpr, xs, self.start)
 
 
 class Eager:
@@ -27,12 +37,14 @@ class Eager:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments]))
 
         def get(atom):
-            return atom.val if isinstance(atom, Literal) else values[atom]
+            return (
+                np.asarray(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+            )
 
         for equation in jaxpr.eqns:
             inner, start = [], number + 1
             for key, body in bodies(equation):
-                inner.append((key, lambda *xs, body=body, start=start: self.run(body, xs, start)))
+                inner.append((key, Body(self, body, start)))
                 start += size(body)
             results = self.step(equation, list(map(get, equation.invars)), inner)
             self.tensors[number] += results

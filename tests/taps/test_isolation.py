@@ -79,20 +79,3 @@ assert np.allclose(step.tap(0)(x)[1][0], np.sin(x))
         JAX_COMPILATION_CACHE_DIR=str(tmp_path),
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0",
     )
-
-
-@pytest.mark.slow
-def test_on_several_devices_tensors_are_recomputed():
-    script = """
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
-x = jax.device_put(np.arange(8.0), NamedSharding(Mesh(jax.devices(), "d"), PartitionSpec("d")))
-step = covan.track(lambda x: jnp.sin(x) + 1)
-outputs, taps = step.tap(0)(x)
-assert (outputs == step(x)).all() and np.allclose(taps[0], np.sin(x))
-assert taps.about[0][0].recomputed
-(place,) = step.locate(0).tensors[0].places
-assert (place.sharding, place.dims) == ("split 2", (4,))
-result = covan.verify(step.jitted, x)
-assert result.verdict == "same" and result.tallies["kernels"].unevaluated
-"""
-    run(script, JAX_NUM_CPU_DEVICES="2")

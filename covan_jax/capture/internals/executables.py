@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="attr-defined, no-any-return, no-untyped-call"
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,6 +22,25 @@ def kept_arguments(compiled: jax.stages.Compiled, leaves: list[Any]) -> list[Any
 
 def takes_references(compiled: Any) -> bool:
     return bool(compiled._executable.unsafe_call.mut)
+
+
+def argument_tree(compiled: Any) -> Any:
+    """Of what a call takes. New releases lower an unreduced array to others, in another tree."""
+    high = getattr(compiled._params, "in_types", None)
+    return high[0] if high else compiled.in_tree
+
+
+def result_tree(compiled: Any) -> Any:
+    """Likewise, of what a call returns."""
+    high = getattr(compiled._params, "out_types", None)
+    return high[0] if high else compiled.out_tree
+
+
+def lowered_arguments(compiled: Any, leaves: Sequence[Any]) -> list[Any]:
+    """The flattened arguments, as the lowered jaxpr takes them."""
+    if not getattr(compiled._params, "in_types", None):
+        return list(leaves)
+    return [part for leaf in leaves for part in jax.typeof(leaf).lower_val(leaf)]
 
 
 def whole_text(compiled: Any) -> str:
@@ -64,6 +84,9 @@ def hollow_lowering(
     if mutation := arguments["mut"]:
         arguments["mut"] = mutation._replace(out_mut=[*mutation.out_mut, *[None] * len(added)])
     lowered.out_tree = jax.tree.structure([0] * (lowered.out_tree.num_leaves + len(added)))
+    if high := getattr(lowered, "_out_types", None):
+        raised = [*high[1], *avals]
+        lowered._out_types = jax.tree.structure([0] * len(raised)), raised
     return lowered
 
 
