@@ -63,15 +63,10 @@ class _Region:
         matched = [tensor for tensor in upstream(ends, lambda _: True) if not is_open(tensor)]
         operands = [operand for tensor in matched for operand in tensor.operands]
         rejoining = set(upstream(operands, is_open))
-        passed = set(upstream(operands, lambda _: True))
 
-        def rank(tensor: Tensor) -> tuple[bool, bool, int]:
-            # What the programs went past in step, such as a residual that is saved for the backward
-            # pass, is suspect only where they got no further.
-            sources = [source for source in read_by(tensor) if source.bound]
-            if passed.issuperset(sources):
-                return tensor in rejoining, True, -max((x.depth for x in sources), default=0)
-            return tensor in rejoining, False, tensor.order
+        def rank(tensor: Tensor) -> tuple[bool, int]:
+            # What is saved for the backward pass never rejoins, but the programs went past it.
+            return tensor in rejoining, -max((x.depth for x in read_by(tensor)), default=0)
 
         frontier = [tensor for tensor in self.lacking if not lacking & read_by(tensor)]
         self.frontier = sorted(frontier, key=rank)
