@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
 from itertools import product
 from operator import attrgetter
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,6 +24,8 @@ from covan_jax.verification.against.leaves import (
 )
 from covan_jax.verification.evaluation import invent
 from hlo.semantics.values import Array
+
+DType = np.dtype[Any]
 
 _PATHS: tuple[Callable[[Leaf], str], ...] = attrgetter("name"), attrgetter("path")
 _FEWEST_TO_RECOGNISE = 3  # distinct values
@@ -63,10 +67,11 @@ class Arguments:
             if a in self.unpaired[0] and b in self.unpaired[1]:
                 self._take(pair for pair in self._alike([(a, b)]) if _is_equal(pair))
         ours, theirs = ([x for x in side if _is_recognisable(x)] for side in self.unpaired)
+        in_order = cache(_in_order)
         for a, b in product(ours, theirs):
             if a.values.size == b.values.size and _is_equal((Part(a), Part(b))):
                 self._take([(Part(a), Part(b))])
-            elif _is_rearranged(a.values, b.values):
+            elif _is_rearranged(a, b, in_order):
                 self._settle([a, b])
 
     def _alike(self, candidates: Iterable[tuple[Leaf, Leaf]]) -> Iterator[Pair]:
@@ -157,19 +162,35 @@ def _is_recognisable(leaf: Leaf) -> bool:
 
 def _is_equal(pair: Pair) -> bool:
     a, b = (part.values for part in pair)
-    return a.shape == b.shape and _through(a, a, b).tobytes() == _through(b, a, b).tobytes()
-
-
-def _is_rearranged(a: Array, b: Array) -> bool:
-    """Whether the larger has the smaller's elements: transposed, stacked or joined with others."""
-    if not (_is_float(a) and _is_float(b)):
-        return a.shape != b.shape and np.array_equal(np.sort(a, None), np.sort(b, None))
-    small, large = sorted((_through(x, a, b) for x in (a, b)), key=np.size)
-    if not (large == small.flat[0]).any():
+    if a.shape != b.shape:
         return False
+    parts = (a.flat[:1], b.flat[:1]), (a, b)
+    return all(_through(x, a, b).tobytes() == _through(y, a, b).tobytes() for x, y in parts)
+
+
+def _in_order(leaf: Leaf, first: DType, second: DType) -> Array:
+    """Its elements, as both types can hold them."""
+    x = _through(leaf.values, np.empty(0, first), np.empty(0, second))
+    return np.sort(x.astype(np.promote_types(x.dtype, "f4")) if _is_float(x) else x, None)
+
+
+def _is_rearranged(a: Leaf, b: Leaf, in_order: Callable[[Leaf, DType, DType], Array]) -> bool:
+    """Whether the larger has the smaller's elements: transposed, stacked or joined with others."""
+    x, y = a.values, b.values
+    if _is_float(x) != _is_float(y):
+        return False
+    small, large = sorted((in_order(leaf, x.dtype, y.dtype) for leaf in (a, b)), key=np.size)
     if small.size == large.size:
-        return np.array_equal(np.sort(small, None), np.sort(large, None))
-    if small.itemsize > 2 and a.dtype == b.dtype:
-        return bool(np.isin(small, large).all())
+        is_equal = np.array_equal(small[:8], large[:8]) and np.array_equal(small, large)
+        return is_equal and (_is_float(x) or x.shape != y.shape)  # indices are alike by chance
+    if not _is_float(x) or not _has(large, small[[0, -1]]):
+        return False
+    if min(x.itemsize, y.itemsize) > 2:
+        return _has(large, small)
     # A large array of a narrow type has nearly every number, so the order has to tell.
+    small, large = sorted((_through(x, x, y), _through(y, x, y)), key=np.size)
     return small.tobytes() in large.tobytes() or small.T.tobytes() in large.T.tobytes()
+
+
+def _has(in_order: Array, x: Array) -> bool:
+    return np.array_equal(in_order[np.searchsorted(in_order, x).clip(max=in_order.size - 1)], x)

@@ -90,13 +90,12 @@ def _host(leaf: Any) -> Array:
     return x.astype(jax.dtypes.canonicalize_dtype(x.dtype), copy=False)
 
 
-def _placed(x: Array, like: Any) -> Any:
+def _placed(x: Any, like: Any) -> Any:
     """With the type and the sharding of what the program was compiled for."""
     if isinstance(like, np.ndarray | np.generic):
         return x
     if not isinstance(like, jax.Array):
         return type(like)(x.item())
     if jax.numpy.issubdtype(like.dtype, jax.dtypes.prng_key):
-        keys = jax.random.wrap_key_data(jax.numpy.asarray(x), impl=jax.random.key_impl(like))
-        return jax.device_put(keys, like.sharding)
+        x = jax.random.wrap_key_data(jax.numpy.asarray(x), impl=jax.random.key_impl(like))
     return jax.device_put(x, like.sharding) if like.committed else x
