@@ -65,6 +65,10 @@ class Slices:
         extents = [dims[sizes[axis]] if axis in sizes else 1 for axis in indexed]
         self.last_start = np.array(pick(operand, indexed), np.int64) - np.array(extents, np.int64)
 
+        fixed = [0 if axis in sizes else stride for axis, stride in enumerate(strides)]
+        self._without_windows = Affine(operand, fixed)
+        self._fixed = [(column, fixed[axis]) for column, axis in enumerate(indexed) if fixed[axis]]
+
         indices_strides = [*row_major(indices), 1]
         to_indices = {position: indices_strides[axis] for axis, position in batch_of.items()}
         self.first_component = Affine(dims, [to_indices.get(p, 0) for p in range(len(dims))])
@@ -75,6 +79,18 @@ class Slices:
         """Where each slice starts in the tensor of slices."""
         batch = self.order[: len(self.dims) - len(self.windows)]
         return offsets(pick(self.dims, batch), pick(row_major(self.dims), batch))
+
+    @cached_property
+    def _batch_offsets(self) -> Array:
+        return self.unshifted(self.firsts)
+
+    def in_line_with(self, index: Array, starts: Array) -> Array:
+        """The slices that agree with any of some elements on all the axes that are no window's."""
+        lines = np.unique(self._without_windows(index))
+        corners = self._batch_offsets
+        for column, stride in self._fixed:
+            corners = corners + starts[:, column] * stride
+        return np.flatnonzero(lines[np.searchsorted(lines[:-1], corners)] == corners)
 
     def starts(self, indices: Array) -> Array:
         """One row of start coordinates for each slice."""
@@ -140,10 +156,11 @@ class Scatter(Rule):
         return from_list([x.reshape(operands[0].shape) for x in results])
 
     def sample(self, index: Array, read: Read) -> Array:
-        """Each element is held against every slice, so the cost does not grow with the operand."""
+        """Each element is held against the slices, so the cost does not grow with the operand."""
         slices, (operand, indices, _) = self.slices, self.site.operands
         starts = slices.starts(read(1, np.arange(indices.size)).reshape(indices.dims))
-        inside = np.flatnonzero(((starts >= 0) & (starts <= slices.last_start)).all(1))
+        near = slices.in_line_with(index, starts)
+        inside = near[((starts[near] >= 0) & (starts[near] <= slices.last_start)).all(1)]
         firsts = slices.firsts[inside]
         corners = slices.unshifted(firsts) + slices.shift(starts[inside])
         covers = np.ones((len(inside), len(index)), bool)

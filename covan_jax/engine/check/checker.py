@@ -10,7 +10,14 @@ import numpy as np
 from covan_jax.engine.check.agreement import agreement
 from covan_jax.engine.check.discovery import discover_order
 from covan_jax.engine.check.evaluation import MAX_COST, Evaluation, Plan, plan, viewed
-from covan_jax.engine.check.inputs import FEWEST_TRIALS, Trial, bits, some_devices, trials
+from covan_jax.engine.check.inputs import (
+    ALL_DEVICES,
+    FEWEST_TRIALS,
+    Trial,
+    bits,
+    some_devices,
+    trials,
+)
 from covan_jax.engine.check.reductions import same_reduction
 from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome, Region, Verdict, unknown
 from covan_jax.engine.check.sorts import same_sort
@@ -21,6 +28,7 @@ _SAMPLES = 256
 _FEWEST_SAMPLES = 8
 _USUAL_COST = 30_000  # in elements, for one trial
 _AIMING_COST = 10 * _USUAL_COST  # above which aiming samples may be cheaper than having enough
+_HIGH_COST = MAX_COST / 8  # above which the trials share the samples that one should have
 _COST_OF_A_TERM = 2_000
 
 _TOO_COSTLY = unknown(f"a trial would take over {MAX_COST:,} element operations")
@@ -65,7 +73,7 @@ class Checker:
     ) -> tuple[Outcome, Modes]:
         # Every index map leaves the first and the last element where they are.
         corners, chosen = np.array([0, size - 1]), plan(region, 2)
-        cheap = chosen.cost <= MAX_COST / 8
+        cheap = chosen.cost <= _HIGH_COST
         if (
             cheap
             and self._trial(region, chosen, Trial(0, 1.0, False), corners) is Verdict.DIFFERENT
@@ -89,11 +97,12 @@ class Checker:
             positions = np.arange(samples)
             if samples < size:
                 positions = (bits(~trial.seed, positions) % np.uint64(size)).astype(np.int64)
-                positions = _on_some_devices(region, positions, size, trial.seed)
                 positions[0] = (size - 1) * (trial.seed % 2)
             if chosen.aimed:
                 evaluation = Evaluation(region, chosen.whole, trial)
                 positions = np.append(positions, evaluation.aim(chosen.aimed, region[1:]))
+            if samples < size:
+                positions = _on_some_devices(region, positions, size, trial.seed)
             verdict = self._trial(region, chosen, trial, positions)
             if verdict is Verdict.DIFFERENT:
                 return DIFFERENT
@@ -112,7 +121,9 @@ def _on_some_devices(region: Region, positions: Positions, size: int, seed: int)
     """Moves samples to a few devices, since each one that is looked at has a cost of its own."""
     number, path = region.new
     term = region.terms[number]
-    if term.action is None or term.devices == 1 or len(path) != 1:
+    if all(each.action for each in region.terms):  # it has a single trial
+        return positions
+    if term.action is None or term.devices <= ALL_DEVICES or len(path) != 1:
         return positions
     local = term.action.shape.size
     at = locate(inverse(term.modes), locate(path[0], positions)) % local
@@ -148,7 +159,7 @@ def _affordable(region: Region, size: int) -> tuple[int, Plan]:
     choices = [_sampled(region, size, aim=False)]
     if choices[0][1].cost > _AIMING_COST:
         choices.append(_sampled(region, size, aim=True))
-    if min(chosen.cost for _, chosen in choices) > MAX_COST:
+    if min(chosen.cost for _, chosen in choices) > _HIGH_COST:
         choices += [_sampled(region, size, aim, shared=FEWEST_TRIALS) for aim in (False, True)]
     return min(choices, key=lambda choice: choice[1].cost)
 
@@ -166,12 +177,16 @@ def _sampled(region: Region, size: int, aim: bool, shared: int = 1) -> tuple[int
             break
         samples, chosen = fewer, cheaper
     while samples < size and chosen.coverage * shared < 1 and chosen.cost <= MAX_COST:
-        samples = min(size, int(samples / chosen.coverage / shared) + 1)
-        chosen = plan(region, samples, aim)
+        more = min(size, int(samples / chosen.coverage / shared) + 1)
+        if (fuller := plan(region, more, aim)).coverage == chosen.coverage:
+            break  # the rest of that tensor is never read
+        samples, chosen = more, fuller
     # An iota has no surprises of its own, so it is looked at whole only where that can be had.
     while samples < size and chosen.counted < 1:
         more = min(size, int(samples / chosen.counted) + 1)
-        if (fuller := plan(region, more, aim)).cost > MAX_COST:
+        if (
+            fuller := plan(region, more, aim)
+        ).cost > _HIGH_COST or fuller.counted == chosen.counted:
             break
         samples, chosen = more, fuller
     return samples, chosen

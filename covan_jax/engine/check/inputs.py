@@ -14,9 +14,9 @@ from hlo import semantics
 
 Array = NDArray[Any]
 
+ALL_DEVICES = 8  # up to so many, each trial looks at them all
 FEWEST_TRIALS = 4  # of a region that has inputs
 _MAX_CONSTANT_SCALES = 6
-_MOST_DEVICES = 8  # on which one trial looks at a result
 _MAX_TIES = 8  # of the smallest, and of the largest
 _ELEMENTS_PER_CHECK = 48  # a scalar is tried at least this often
 
@@ -100,12 +100,11 @@ def bits(seed: int, positions: Positions) -> NDArray[np.uint64]:
 
 
 def some_devices(devices: int, seed: int) -> Positions:
-    """All of a few. Of many the first, the last and others by chance, for the same cost."""
-    if devices <= _MOST_DEVICES:
+    """All of a few. Of many, two: in the first trial the first and the last, and then any."""
+    if devices <= ALL_DEVICES:
         return np.arange(devices)
-    chosen = (bits(~seed, np.arange(_MOST_DEVICES)) % np.uint64(devices)).astype(np.int64)
-    chosen[:2] = 0, devices - 1
-    return chosen
+    drawn = (bits(~seed, np.arange(2)) % np.uint64(devices)).astype(np.int64)
+    return drawn if seed else np.array([0, devices - 1])
 
 
 def draw(trial: Trial, number: int, dtype: str, positions: Positions) -> Array:

@@ -8,11 +8,12 @@ from math import prod
 
 from covan_jax.engine.graph.actions import Action
 from covan_jax.engine.graph.axes import FREE, SUMMED, Axis
-from covan_jax.engine.graph.devices import Mask, runs
+from covan_jax.engine.graph.devices import Mask, runs, table
+from covan_jax.engine.graph.exchanges import NOBODY
 from covan_jax.engine.graph.forms import Loops, loop_nest
 from covan_jax.engine.graph.tilings import Tile, Tiling, Untile
 from covan_jax.engine.graph.views import Dims, View, on_devices, view, written_out
-from covan_jax.modes import fit, joined, plain, split
+from covan_jax.modes import extent, fit, joined, plain, split
 from hlo import opcodes
 
 
@@ -29,10 +30,24 @@ def nest_on_devices(
         return nest if nest or summed else _last_resort(action, views, devices)
     if action.opcode in opcodes.SUMMING_COLLECTIVES and exchange.uniform:
         return _sum(action, views[0]) or _last_resort(action, views, devices)
+    if received := _received(action, views[0]):
+        return _nest(action, axes, [received], dims, devices, (), FREE, placed=True)
     placed = action.opcode != "all-gather" or not exchange.uniform
     role = f"peers {exchange.pattern.hex()}"
     nest = _nest(action, axes, views, dims, devices, exchange.involved, role, placed)
     return nest or _last_resort(action, views, devices)
+
+
+def _received(action: Action, sent: View) -> View | None:
+    """What a permutation gives, as a view of its operand, if it only exchanges mesh axes."""
+    assert action.exchange is not None
+    senders = action.exchange.peers[:, 0]
+    if action.opcode != "collective-permute" or (senders == NOBODY).any():
+        return None
+    spread = fit(table(sent.spread, action.devices)[senders])
+    if spread is None or extent(spread) != extent(sent.spread):
+        return None
+    return on_devices(sent.dims, joined([*spread, *sent.local]), action.devices)
 
 
 def kept_by_each(action: Action, total: View) -> View | None:

@@ -133,6 +133,8 @@ class _Matcher:
         elif new.action.kind is Kind.CARRY and new.loop:
             self._pair_loop(new.loop)
             self.chain[new] = _LOST
+        elif self.relation.partitioned and self.parts.is_summed(new):  # its total will tell
+            self._lengthen_chain(new)
         elif self.relation.partings and self._misreads(new):  # a fault seldom comes alone
             return
         elif not self._try_nearby(new) and self.chain[new] >= _LOST:
@@ -147,10 +149,13 @@ class _Matcher:
         path = [(found.old.cls, new), *slices_parting(found.wanted, found.read)]
         return outcome.equal or self._assume(found.old, now, outcome, path)
 
+    def _lengthen_chain(self, new: Class) -> None:
+        unrelated = (operand for operand in read_by(new) if not self.relation.source(operand))
+        self.chain[new] = 1 + max((self.chain.get(cls, 0) for cls in unrelated), default=0)
+
     def _try_nearby(self, new: Class) -> bool:
         source = self.relation.source
-        below = (self.chain.get(operand, 0) for operand in read_by(new) if not source(operand))
-        self.chain[new] = 1 + max(below, default=0)
+        self._lengthen_chain(new)
         under = self.relation.region_under(new, 8 * NEARBY) if self.chain[new] < _LOST else None
         return under is not None and any(
             self.prover.classes(old, new)[0].equal and source(new)

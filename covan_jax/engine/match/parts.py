@@ -5,6 +5,7 @@ one, and an all-reduce or a reduce-scatter ends it. All this is read off labels,
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import product
 
 from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
@@ -56,6 +57,17 @@ class Parts:
             action = self.quotient.actions.all_reduce(new.action.shape, found.summed)
             return self._complete(new, action, found.summand, found.view)
         return bool(new.view.spread) and not new.literal and self._find(new)
+
+    def is_summed(self, new: Class) -> bool:
+        """Whether all that reads it are summing collectives which the partitioner added."""
+        change = self.relation.change
+        users = {user.action for user in change.new_users[new]}
+        summing = all(action.opcode in opcodes.SUMMING_COLLECTIVES for action in users)
+        return bool(users) and summing and not self._sums_by_hand
+
+    @cached_property
+    def _sums_by_hand(self) -> bool:
+        return any(cls.action.opcode in opcodes.SUMMING_COLLECTIVES for cls in self.relation.gone)
 
     def of(self, cls: Class) -> Part | None:
         """A tensor that the old stage has too is a part of whatever summed it there."""
@@ -165,7 +177,7 @@ class Parts:
         return self.relation.link(part.old, kept.over(devices), new, new.view.over(devices))
 
     def _find(self, new: Class) -> bool:
-        sources = [self.relation.source(operand) for operand in new.operands]
+        sources = [self.relation.source(_chosen(operand)) for operand in new.operands]
         if all(sources) and self._try(new, sources, None):
             return True
         parts = [self.of(operand) for operand in new.operands]
@@ -211,7 +223,7 @@ class Parts:
         if not any(axis.role == SUMMED for axis in action.axes or ()):
             return
         if action.opcode in _START:
-            start = new.operands[_START[action.opcode]]
+            start = _chosen(new.operands[_START[action.opcode]])
             repeatable = action.combiner in _IDEMPOTENT and start.action.fill
             if not (repeatable or (action.combiner == "add" and is_zero(start))):
                 return
@@ -221,6 +233,12 @@ class Parts:
         for chosen in product(*[(0, 1) if extent(digit) > 1 else (0,) for digit in digits]):
             if any(chosen):
                 yield mask_of(zip(sizes, chosen))
+
+
+def _chosen(cls: Class) -> Class:
+    """One device alone counts a scatter's start, and the others zero. Often it is zero too."""
+    same = cls.action.opcode == "select" and cls.operands[1] is cls.operands[2]
+    return cls.operands[1] if same and cls.size == 1 and cls.operands[1].action.fill else cls
 
 
 def _leaf(parameter: Node, outline: Outline) -> int:
