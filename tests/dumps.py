@@ -39,7 +39,7 @@ def disguise(text, stage):
     names = [c.name for c in module.computations]
     names += [step.name for c in module.computations for step in c.instructions]
     fresh = dict(zip(names, random.Random(stage.path.name).sample(range(10**6), len(names))))
-    lines = [f"HloModule {module.name}"]
+    lines = [text.partition("\n")[0]]
     for computation in module.computations:
         lines.append(f"{'ENTRY ' * (computation is module.entry)}%{computation.name} {{")
         lines += [hlo.instruction_text(step, metadata=False) for step in computation.instructions]

@@ -1,10 +1,14 @@
 """Loops: how often one runs, and which of its carries are no cycle at all."""
 
 import operator
+from collections.abc import Container
 
 import hlo
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.nodes import Class, Loop, Node
+from covan_jax.engine.graph.tilings import Tile, Untile
+from covan_jax.engine.graph.views import Move, View, plain_view
+from covan_jax.modes import plain
 
 _SIGNS = {"add": 1, "subtract": -1}
 _COMPARISONS = {name.upper(): getattr(operator, name) for name in "eq ge gt le lt ne".split()}
@@ -39,7 +43,7 @@ def settle(loop: Loop) -> list[bool]:
     def is_invariant(start: Node, carry: Node, update: Node) -> bool:
         empty = not carry.shape.size and carry.shape.dtype != "token"
         refilled = fill(start) is not None and fill(start) is fill(update)
-        return empty or refilled or beneath(update) is carry
+        return empty or refilled or _gives_back(update, carry, positions)
 
     invariant = list(map(is_invariant, loop.starts, loop.carries, loop.updates))
 
@@ -65,6 +69,20 @@ def settle(loop: Loop) -> list[bool]:
                 step = sign and step and sign * step
                 loop.trip_count = _trips(start, direction, bound, step, counter.shape.dtype)
     return [True] * len(invariant) if loop.trip_count in (0, 1) else invariant
+
+
+def _gives_back(update: Node, carry: Node, carries: Container[Node]) -> bool:
+    """Whether silent steps lead from a carry to its update, and undo each other."""
+    moves: list[Move | Tile | Untile] = []
+    while update not in carries and update.action.silent:
+        moves[:0] = update.action.moves or ()
+        (update,) = update.operands
+    if update is not carry:
+        return False
+    shown: View | None = plain_view(carry.shape.dims)
+    for move in moves:
+        shown = shown and move.apply(shown)
+    return shown is not None and shown.modes == plain(carry.shape.size)
 
 
 def _trips(start: int, direction: str, bound: int, step: int | None, dtype: str) -> int | None:

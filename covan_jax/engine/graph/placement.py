@@ -42,6 +42,8 @@ class Placement:
     def advance(self, module: Module) -> bool:
         """Whether this is the stage at which the partitioner has run."""
         self._module, devices = module, _devices(module)
+        if devices < self.devices and "num_partitions" not in module.attributes:
+            devices = self.devices if _asks_devices(module) else devices
         entry = module.entry
         ends = *entry.parameters, entry.root
         before = self._interface
@@ -55,13 +57,12 @@ class Placement:
         if self.partitioned or devices == 1:
             return False
         had_borders = bool(self._borders)
-        lines = [(line, home) for home in module.computations for line in home.instructions]
+        lines = ((line, home) for home in module.computations for line in home.instructions)
         self._borders = {line: home for line, home in lines if borders.is_border(line)}
         if before and before != self._interface:
             self.partitioned = True
         elif not self._borders:
-            asks = (opcodes.without_phase(line.opcode) in opcodes.PER_DEVICE for line, _ in lines)
-            self.partitioned = had_borders or any(asks)
+            self.partitioned = had_borders or _asks_devices(module)
         return self.partitioned and bool(before)
 
     def tiling(self, number: int, leaf: int, shape: Shape) -> Tiling | None:
@@ -116,6 +117,11 @@ class Placement:
 def _sharding(line: Instruction, leaf: int) -> hlo.Sharding:
     sharding = hlo.sharding(line.attributes["sharding"])
     return sharding.elements[leaf] if sharding.elements else sharding
+
+
+def _asks_devices(module: Module) -> bool:
+    lines = (line for computation in module.computations for line in computation.instructions)
+    return any(opcodes.without_phase(line.opcode) in opcodes.PER_DEVICE for line in lines)
 
 
 def _devices(module: Module) -> int:
