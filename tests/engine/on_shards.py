@@ -17,7 +17,7 @@ from covan_jax.capture import capture
 from covan_jax.engine import follow
 from covan_jax.modes import inverse, locate
 from hlo import semantics
-from tests.dumps import disguise, only_ends, rewrite_dump
+from tests.dumps import disguise, element_order, only_ends, rewrite_dump
 from tests.hlo.semantics.on_devices import DEVICES, program_named, sharding_of
 
 
@@ -84,7 +84,11 @@ def reasons(record):
 
 
 def answer(record):
-    return [(it.origins, it.same_value, it.evidence) for it in record.tables.instructions]
+    """Without the arrays that its links happen to go through."""
+    return [
+        (it.origins, it.evidence, [(element_order(link), link.shard) for link in it.same_value])
+        for it in record.tables.instructions
+    ]
 
 
 def judge(mode, name, folder, thorough):

@@ -40,6 +40,7 @@ class Verdict(Enum):
 class Outcome(NamedTuple):
     verdict: Verdict
     cause: str = ""  # what stood in the way of EQUAL, in words for the user
+    tried: bool = True  # false if nothing speaks for the pair but its place
 
     @property
     def equal(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from covan_jax.engine.graph.actions import Action, Form, Kind, misfit
+from covan_jax.engine.graph.actions import Action, Kind, misfit
 from covan_jax.engine.graph.alphabet import Actions
 from covan_jax.engine.graph.devices import Mask, either
 from covan_jax.engine.graph.indices import Indices
@@ -33,7 +33,6 @@ class Quotient:
         self._classes: dict[Signature, Class] = {}
         self._effects: dict[Class, Node] = {}  # two effects are two, however alike
         self.indices = Indices()
-        self._masks: dict[tuple[Form, tuple[Class, ...]], Mask | None] = {}
         self.find: Callable[[Signature], Class | None] = self._classes.get
 
     def observe(
@@ -50,21 +49,10 @@ class Quotient:
         if form is None:
             return None
         label, swapped, shown = form
-        if shown.spread and action.shape.size == 1:
-            label, shown = self._index(action, operands, views, form)
+        scalar = shown.spread and action.shape.size == 1 and not action.summed
+        if scalar and (index := self.indices.observe(action, operands, views, shown.devices)):
+            return (self.actions.label(index[0]),), index[1]
         return (label, *(operands[::-1] if swapped else operands)), shown
-
-    def _index(
-        self, action: Action, operands: tuple[Class, ...], views: tuple[View, ...], form: Form
-    ) -> tuple[int, View]:
-        """A scalar that only the device's number decides is held once for each of its values."""
-        key, shown = (form, operands), form.view
-        if key not in self._masks:
-            self._masks[key] = self.indices.mask(action, operands, views, shown.devices)
-        if (mask := self._masks[key]) is None:
-            return form.label, shown
-        label = self.actions.label((form.label, shown.modes))
-        return label, written_out(shown.dims, mask, shown.devices)
 
     def classify_all(self, nodes: list[Node]) -> None:
         """Operands come first. A carry differs between the devices on which its update does."""

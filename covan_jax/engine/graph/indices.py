@@ -1,17 +1,19 @@
 """Scalars that are computed from the device's number, such as where its shard starts.
 
-They are evaluated, to find the mesh axes on which they depend. Otherwise every tensor that is
-sliced by one would seem to differ on all devices.
+They are known by their value on each device, as a constant is by its elements. That also tells on
+which mesh axes they depend: otherwise all that is sliced by one would seem to differ on all.
 """
+
+from collections.abc import Hashable
 
 import numpy as np
 
-from covan_jax.engine.graph.actions import Action, Kind
-from covan_jax.engine.graph.devices import Mask, varying
+from covan_jax.engine.graph.actions import Action, Kind, number_type
+from covan_jax.engine.graph.devices import varying
 from covan_jax.engine.graph.exchanges import Array
 from covan_jax.engine.graph.nodes import Class
 from covan_jax.engine.graph.sampling import sample_on_devices
-from covan_jax.engine.graph.views import View
+from covan_jax.engine.graph.views import View, written_out
 from covan_jax.modes import Positions, inverse, locate
 from hlo import semantics
 
@@ -22,17 +24,23 @@ _LARGEST = 1 << 16
 class Indices:
     def __init__(self) -> None:
         self._arrays: dict[Class, Array] = {}
+        self._observed: dict[Hashable, tuple[Hashable, View]] = {}
 
-    def mask(
+    def observe(
         self, action: Action, operands: tuple[Class, ...], views: tuple[View, ...], devices: int
-    ) -> Mask | None:
-        """The digits that a scalar depends on. None if it is not such a one."""
+    ) -> tuple[Hashable, View] | None:
+        """What tells a scalar from any other, and its view. None if it is no index."""
         if not all(0 < operand.literal < _MOST_STEPS for operand in operands):
             return None
-        try:
-            return varying(self._sample(action, operands, views, np.arange(devices)))
-        except semantics.Unsupported:
-            return None
+        key = action, operands, views
+        if key not in self._observed:
+            try:
+                values = self._sample(action, operands, views, np.arange(devices))
+            except semantics.Unsupported:
+                return None
+            name = "index", number_type(action.shape.dtype), values.tobytes()
+            self._observed[key] = name, written_out(action.shape.dims, varying(values), devices)
+        return self._observed[key]
 
     def _sample(
         self, action: Action, operands: tuple[Class, ...], views: tuple[View, ...], at: Positions

@@ -68,7 +68,7 @@ class Holdings:
 
     def _copy_padded(self, shard: Class, new: Class) -> None:
         """Of the tensors that have the whole's dimensions, in any order, or repeat it."""
-        (old,), (whole,) = shard.operands, shard.views
+        old, whole = shard.operands[0], shard.views[0]
         padded = Untile(shard_of(shard.action).tiling).apply(shard.view)
         if not padded or padded.spread or whole.spread:
             return

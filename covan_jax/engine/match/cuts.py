@@ -9,7 +9,6 @@ from collections import Counter, deque
 from dataclasses import dataclass
 
 from covan_jax.engine.check.regions import Region, Term
-from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.nodes import Class, by_number
 from covan_jax.engine.match.definitions import Definition, Definitions
 from covan_jax.modes import Modes
@@ -68,7 +67,7 @@ class _Cutter:
         reached, pending = {root}, deque([root])
         while pending:
             cls = pending.popleft()
-            defined = cls.action.kind is Kind.SHARD or 0 < cls.literal <= _SHORT_LITERAL
+            defined = cls in self.relation.interposed or 0 < cls.literal <= _SHORT_LITERAL
             if defined or not self.relation.is_related(cls):
                 self._expand(cls)
             if cls in self.expanded:

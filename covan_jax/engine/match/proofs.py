@@ -10,7 +10,7 @@ from typing import NamedTuple
 from covan_jax import log
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.check.evaluation import viewed
-from covan_jax.engine.check.regions import EQUAL, Outcome, Region, Term, unknown
+from covan_jax.engine.check.regions import EQUAL, Outcome, Region, Term, Verdict, unknown
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.alphabet import Actions
 from covan_jax.engine.graph.nodes import Class, Node, by_number
@@ -38,7 +38,9 @@ _THOROUGH = (*_SMALL, *_QUICK, (FAR, 0), (FAR, 1), (FAR, 3), (FAR, 8), (FAR, 40)
 
 _NO_PROPOSAL = unknown("no old tensor has its size and its inputs")
 _OTHER_SHAPE = unknown("the tensor in its place had another size or type")
-_OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
+_OVER_BUDGET = Outcome(
+    Verdict.UNKNOWN, "so many checks failed in this pass that the rest were not tried", tried=False
+)
 
 
 class Tensor(NamedTuple):
@@ -86,9 +88,8 @@ class Prover:
         if self._by_operands(old, new, 0, thorough):
             return EQUAL, ()
         if new.size != old.size:
-            if not self.may_be(old, new):
-                return _NO_PROPOSAL, ()
-            return self.tensors(Tensor(old, old.view), Tensor(new, new.view), thorough), ()
+            pair = self._comparable(old, new)
+            return self.tensors(*pair, thorough) if pair else _NO_PROPOSAL, ()
         orders = self._orders(old, new)
         modes = orders[0]
 
@@ -106,9 +107,17 @@ class Prover:
 
     def may_be(self, old: Class, new: Class) -> bool:
         """Whether their sizes allow it: one may repeat the other, or have padding."""
-        if old.size == new.size or old.view.dims == new.view.dims:
-            return True
-        return self.relation.partitioned and bool(self.shards.by_shape(old.view, new.view))
+        return old.size == new.size or self._comparable(old, new) is not None
+
+    def _comparable(self, old: Class, new: Class) -> tuple[Tensor, Tensor] | None:
+        """Views of two classes of different sizes that may have the same dimensions in order."""
+        if old.view.dims == new.view.dims:
+            return Tensor(old, old.view), Tensor(new, new.view)
+        users = self.relation.change.new_users[new] if self.relation.partitioned else None
+        for shown in () if users is None else _shown_as(new, users):
+            if self.shards.by_shape(old.view, shown):
+                return Tensor(old, old.view), Tensor(new, shown)
+        return None
 
     def tilings(self, old: Tensor, new: Tensor) -> list[Tiling]:
         return self.shards.tilings(*old, *new) if self.relation.partitioned else []

@@ -13,6 +13,9 @@ from covan_jax.engine.graph.nodes import Class, Loop, by_number
 from covan_jax.engine.graph.views import View
 from covan_jax.engine.match.packing import read_by
 from covan_jax.modes import Modes, compose, extent, inverse, plain
+from hlo import opcodes
+
+_FILLING = opcodes.MOVEMENT | {"select"}
 
 Ref = tuple[Class, Modes | None]
 """A class of the other stage, and the map into its array. None is the identity."""
@@ -50,6 +53,7 @@ class Relation:
     # The new classes at which a witness says that values part, and how.
     partings: dict[Class, str] = field(default_factory=dict)
     loops: dict[Loop, Loop] = field(default_factory=dict)  # by new loop
+    interposed: set[Class] = field(default_factory=set)  # of neither stage: see `link_shard`
     parts: dict[Class, Part] = field(default_factory=dict)  # by fresh class with no source
 
     def __post_init__(self) -> None:
@@ -89,10 +93,17 @@ class Relation:
     def link_shard(self, old: Class, whole: View, new: Class, shown: View, action: Action) -> None:
         """Where no index map leads from a shard to its whole, as when it has padding.
 
-        Its source is then a class of neither stage, which a check defines by the whole.
+        Its source is then a class of neither stage, which a check defines by the whole. The padding
+        is anything, unless the shard was made to fill it with something.
         """
         if not self.source(new):
-            self.sources[new] = Class((), action, (old,), (whole,), shown, old.node), None
+            operands, views = [old], [whole]
+            if new.action.opcode in _FILLING:
+                operands.append(Class((), new.action, new.operands, new.views, new.view, new.node))
+                views.append(shown)
+            shard = Class((), action, tuple(operands), tuple(views), shown, old.node)
+            self.sources[new] = shard, None
+            self.interposed.update([shard, *operands[1:]])
         if not self.image(old):
             self.images[old] = old, None
 
@@ -141,7 +152,7 @@ class Relation:
 
     @cached_property
     def tainted(self) -> dict[Class, Outcome]:
-        """The new classes that depend on a rewrite which changed a value, with its outcome.
+        """The new classes that depend on a rewrite which changed a value, or was not tried.
 
         If a step was refuted and no check now says where, it may be any that is not confirmed.
         """
@@ -150,6 +161,7 @@ class Relation:
             (cls, outcome)
             for cls, outcome in reversed(self.outcomes.items())
             if outcome.different
+            or not outcome.tried
             or (suspect and not outcome.equal and cls.action.kind is not Kind.ELIDED)
         ]
         tainted: dict[Class, Outcome] = {}
