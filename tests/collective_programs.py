@@ -81,14 +81,16 @@ def by_hand(*spec):
     return forward, (d.normal((16, 8), "data"),)
 
 
-def combined():
+def combined(own=True):
     """XLA sums the product and the user's `psum` in one all-reduce."""
     d = Devices(data=8)
 
     def forward(x, y):
         product = x.T @ y
-        own = d.manual(P("data"), P())(lambda block: lax.psum(block, "data"))(x)
-        return product, own
+        if not own:
+            return product, x
+        total = d.manual(P("data"), P())(lambda block: lax.psum(block, "data"))(x)
+        return product, total
 
     return forward, (d.normal((16, 32), "data"), d.normal((16, 64), "data"))
 
@@ -120,6 +122,7 @@ PROGRAMS = {
     "by_columns": lambda: by_hand(None, "data"),
     "by_rows": lambda: by_hand("data"),
     "combined": combined,
+    "product": lambda: combined(own=False),
     "scanned": scanned,
 }
 

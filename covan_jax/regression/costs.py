@@ -45,6 +45,13 @@ def collectives(record: Record) -> Iterator[Charge]:
         yield Charge(number, opcode, record.bytes_of(number), record.payers(number).equations)
 
 
+def parts(record: Record, collectives: Iterable[Charge]) -> Iterator[Charge]:
+    """Each tensor of these, with the lines that pay for it."""
+    for whole in collectives:
+        for transfer in record.transfers[whole.instruction]:
+            yield whole._replace(bytes=transfer.bytes, equations=transfer.payers.equations)
+
+
 def tensors(record: Record) -> Iterator[Charge]:
     """What the other kernels write to memory."""
     instructions = record.tables.instructions

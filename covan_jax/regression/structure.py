@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import hlo
@@ -153,11 +154,18 @@ def _copies(pair: Pair) -> Iterator[Change]:
 
 
 def _collectives(pair: Pair) -> Iterator[Change]:
-    for side, charge in _unmatched(
-        pair, costs.collectives, lambda charge: (charge.what, charge.bytes)
-    ):
+    """Of a combined one, only the tensors that are new or gone, unless they are just regrouped."""
+    key = attrgetter("what", "bytes")
+    wholes = list(_unmatched(pair, costs.collectives, key))
+
+    def parts(record: Record) -> Iterator[Charge]:
+        return costs.parts(record, (charge for side, charge in wholes if side.record is record))
+
+    for side, charge in list(_unmatched(pair, parts, key)) or wholes:
         messages = f"new {charge.what} of {{}}", f"{charge.what} of {{}} removed"
-        yield _gained_or_lost(pair, side, charge, messages, size(charge.bytes))
+        axes = " and ".join(f"`{it}`" for it in side.record.transfers[charge.instruction][0].axes)
+        detail = f"{size(charge.bytes)} over {axes}" if axes else size(charge.bytes)
+        yield _gained_or_lost(pair, side, charge, messages, detail)
 
 
 def _materialised(pair: Pair) -> Iterator[Change]:

@@ -7,7 +7,7 @@ from covan_jax import log
 from covan_jax.explain.phrases import caveats
 from covan_jax.profiling import Profile
 from covan_jax.record.record import Record, shareable
-from covan_jax.record.tables import Tables
+from covan_jax.record.tables import Collective, Tables
 from covan_jax.report import listings
 from covan_jax.report.memory import memory_data
 from covan_jax.report.timing import timing_data
@@ -49,11 +49,21 @@ def program_data(record: Record, profile: Profile | None, source: bool) -> dict[
         "instructions": instructions,
         "reasons": list(map(str, tables.reasons)),
         "kernels": record.kernels,
-        "collectives": tables.collectives,
+        "collectives": [_collective(record, collective) for collective in tables.collectives],
         "stages": _columns(tables.stages, "pass_name pipeline changed"),
         **_events(tables),
         "timing": timing,
         "memory": memory_data(record),
+    }
+
+
+def _collective(record: Record, collective: Collective) -> dict[str, Any]:
+    """A sentence for each tensor. A record of format 1 has XLA's shardings in their place."""
+    transfers = record.transfers[collective.instruction] if collective.parts else []
+    return {
+        "instruction": collective.instruction,
+        "bytes": collective.bytes,
+        "told": collective.shardings or list(dict.fromkeys(map(record.describe, transfers))),
     }
 
 

@@ -59,6 +59,7 @@ def _charged(kernels: list[Kernel], calls: int, moved: list[Movement]) -> dict[s
                 "opcode": movement.opcode,
                 "added": movement.added,
                 "bytes": movement.step_bytes,
+                "share": movement.share,
                 "executions": movement.executions,
                 "lines": movement.lines,
             }

@@ -93,7 +93,7 @@ def test_a_shard_map_that_asks_for_another_split_is_blamed(records):
 def test_a_combined_collective_is_divided_by_bytes(records):
     record = records("combined")
     (collective,) = record.tables.collectives
-    product, own = "product = x.T @ y", "own = d.manual("
+    product, own = "product = x.T @ y", "total = d.manual("
     sizes = {product: 32 * 64 * 4, own: 2 * 32 * 4}
 
     def by_source(pairs):
@@ -110,6 +110,13 @@ def test_a_combined_collective_is_divided_by_bytes(records):
     assert by_source([(it.site.source, it.bytes) for it in written if it.shape != "tuple"]) == sizes
     (row,) = answer.to_dict()["axes"]
     assert (row["bytes"], row["count"]) == (collective.bytes, 1)
+
+
+def test_diff_names_the_part_that_is_new_and_its_axis(records):
+    old, new = records("product"), records("combined")
+    (finding,) = (it for it in covan.diff(old, new).findings if it.kind == "collective")
+    assert finding.message == "new all-reduce of 256 B over `data`"
+    assert "lax.psum" in new.source(new.find_line("{file}:{line}".format(**finding.to_dict())))
 
 
 def test_bytes_are_summed_by_axis_over_a_loops_iterations(records):

@@ -109,7 +109,7 @@ def test_a_sharded_program_shows_its_collectives(visit, tmp_path):
     assert "cpu \N{MULTIPLICATION SIGN}8" in page.text_content(".tiles")
     page.locator(".overhead a", has_text="all-reduce").first.click()
     assert "on each device" in page.text_content(".details dl")
-    assert "a shard is not compared with its whole" in page.text_content(".details dl")
+    assert "reduces partial results of" in page.text_content(".details dl")
     assert marked(page, "source")
     tour(page)
 

@@ -51,9 +51,7 @@ function instructionFacts({ program, instruction: it, instructions }) {
       it.executions !== 1 &&
       (it.executions === null ? "in a loop" : `${grouped(it.executions)} times a call`),
     moves: collective && `${size(collective.bytes)} on each device`,
-    shardings:
-      collective?.shardings.length > 0 &&
-      collective.shardings.map((text) => h("", h("code", text))),
+    what: collective?.told.length > 0 && collective.told.map((text) => h("", text)),
     evidence: [badge(it.evidence), ` ${meaning}`],
     reason: it.reason !== null && program.reasons[it.reason],
   };

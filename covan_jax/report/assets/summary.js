@@ -126,7 +126,7 @@ function movementEntries(program) {
     const [{ instruction, opcode, added, lines }] = alike;
     const { id, created_by } = program.instructions[instruction];
     return {
-      seconds: sum(alike, (it) => program.instructions[it.instruction].seconds),
+      seconds: sum(alike, (it) => program.instructions[it.instruction].seconds * it.share),
       bytes: sum(alike, (it) => it.bytes),
       unbounded: alike.some((it) => it.executions === null),
       what: link(
