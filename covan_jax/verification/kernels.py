@@ -119,7 +119,7 @@ def check_kernels(
     tally, steps = Tally() if question else result.tally("kernels"), 0
     kernels = dict(_kernels(compilation, tally))
     for batch in _batches(compilation.outline, kernels):
-        _, logs = _run(compilation, [kernels[number] for number in batch], arguments)
+        logs = _run(compilation, [kernels[number] for number in batch], arguments)[1]
         steps += sum(sum(kernels[number].executions(logs)) for number in batch)
         capacity.check_steps(steps)
         for number in batch:
