@@ -17,7 +17,6 @@ from hlo import Instruction, Operation, Shape, opcodes, semantics
 _MEANINGFUL = frozenset(
     "direction exponent_bits mantissa_bits order replica_groups source_target_pairs type".split()
 )
-_FLOAT_BITS = (5, 10), (8, 7), (8, 23), (11, 52)  # of the exponents and the mantissas
 PLACEMENT = frozenset(
     "api_version channel_id frontend_attributes operand_layout_constraints origin "
     "output_to_operand_aliasing schedule sharding statistics".split()
@@ -177,9 +176,6 @@ def _silent(
     source: Dims = operands[0].dims
     if opcode in ("reshape", "convert"):
         return ()
-    if opcode == "reduce-precision":  # as a conversion there and back
-        bits = int(attributes["exponent_bits"]), int(attributes["mantissa_bits"])
-        return () if number_type(shape.dtype) == "float" and bits in _FLOAT_BITS else None
     if opcode == "transpose":
         return transposition(source, hlo.ints(attributes["dimensions"]))
     if opcode == "broadcast":

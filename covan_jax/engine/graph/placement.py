@@ -56,13 +56,12 @@ class Placement:
                 self._arguments[number] = parameter
         if self.partitioned or devices == 1:
             return False
-        had_borders = bool(self._borders)
         lines = ((line, home) for home in module.computations for line in home.instructions)
         self._borders = {line: home for line, home in lines if borders.is_border(line)}
         if before and before != self._interface:
             self.partitioned = True
         elif not self._borders:
-            self.partitioned = had_borders or _asks_devices(module)
+            self.partitioned = _asks_devices(module)
         return self.partitioned and bool(before)
 
     def tiling(self, number: int, leaf: int, shape: Shape) -> Tiling | None:

@@ -13,6 +13,7 @@ from covan_jax.engine.match.packing import packed
 from covan_jax.engine.match.relation import Relation
 
 _MAX_LOOP_STEPS = 50_000  # instructions, over all the iterations of a loop that is run whole
+_FLOAT_BITS = {"f16": (5, 10), "bf16": (8, 7), "f32": (8, 23)}  # exponent and mantissa
 _COUNT = hlo.parse_shape("s64[]")
 
 
@@ -41,6 +42,9 @@ class Definitions:
         action = cls.action
         if action.kind in (Kind.CARRY, Kind.EXIT):
             return self._in_loop(cls)
+        if _rounds_to_its_own_type(action):  # a check does not round to that type either
+            copy = self._actions.structural(Kind.ARRANGE, action.shape)
+            return Definition(copy, cls.operands, cls.views, cls.view)
         if found := packed(cls):
             total = self._actions.all_reduce(action.shape, found.summed)
             return Definition(total, (found.summand,), (found.view,), cls.view)
@@ -119,6 +123,14 @@ class Definitions:
             plain_view(start.shape.dims),
         )
         return Class((), zeros, (), (), view, start), view
+
+
+def _rounds_to_its_own_type(action: Action) -> bool:
+    if action.opcode != "reduce-precision" or action.bound is None:
+        return False
+    attributes = action.bound.instruction.attributes
+    bits = int(attributes["exponent_bits"]), int(attributes["mantissa_bits"])
+    return bits == _FLOAT_BITS.get(action.shape.dtype)
 
 
 def _carry_of(cls: Class) -> Class:

@@ -92,7 +92,18 @@ class _Matcher:
         places = found and in_step(found[1], new.view)
         if found and places and self.relation.link(found[0], places[0], new, places[1]):
             return True
-        return self.parts.settle(new)
+        return self.parts.settle(new) or self._leaves_as_shard(new)
+
+    def _leaves_as_shard(self, new: Class) -> bool:
+        """A carry that has padding has it after the loop too."""
+        source = self.relation.source(new.operands[0]) if new.action.kind is Kind.EXIT else None
+        if source is None or source[0].action.kind is not Kind.SHARD:
+            return False
+        for old in self.change.old_users[source[0].operands[0]]:
+            if old.action.kind is Kind.EXIT:
+                self.relation.link_shard(old, old.view, new, new.view, source[0].action)
+                return True
+        return False
 
     def _with_signature(self, new: Class) -> tuple[Class, View] | None:
         sources = list(map(self.relation.source, new.operands))

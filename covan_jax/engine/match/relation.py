@@ -15,7 +15,7 @@ from covan_jax.engine.match.packing import read_by
 from covan_jax.modes import Modes, compose, extent, inverse, plain
 from hlo import opcodes
 
-_FILLING = opcodes.MOVEMENT | {"select"}
+_FILLING = opcodes.MOVEMENT | opcodes.COLLECTIVES | {"select"}
 
 Ref = tuple[Class, Modes | None]
 """A class of the other stage, and the map into its array. None is the identity."""
