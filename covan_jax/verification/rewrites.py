@@ -14,7 +14,14 @@ from covan_jax.verification.partitioning import tilings
 from covan_jax.verification.stages import Stages
 from covan_jax.verification.verdict import Verification
 from hlo import opcodes
-from hlo.semantics.comparison import Difference, Observation, Observed, Question, Reference
+from hlo.semantics.comparison import (
+    Difference,
+    Observation,
+    Observed,
+    Question,
+    Reference,
+    identical,
+)
 from hlo.semantics.values import Array
 
 _NAME = re.compile(r"%(\S+) = ")
@@ -75,7 +82,9 @@ def blame(stages: Stages, inputs: Inputs, number: int, question: Question | None
         if key in actual and actual[key].values.size == expected.values.size:
             if difference := reference.difference(key, actual[key].values, question=question):
                 return _of(stages, _events_behind([key[0].old], olds, agreeing, events), difference)
-            agreeing.add(key[0].old)
+            # What fails a question can begin as a change of the last bit.
+            if not question or identical(expected.values.ravel(), actual[key].values.ravel()).all():
+                agreeing.add(key[0].old)
     return _of(stages, _events_behind([old.entry.root.name], olds, agreeing, events), None)
 
 

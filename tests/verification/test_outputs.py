@@ -44,14 +44,14 @@ def test_a_multiply_add_that_moves_an_output_far_is_inconclusive(fusing):
     assert "fused multiply-add" in result.findings[0].message
 
 
-def test_a_variance_that_fusing_makes_negative(fusing):
+def test_a_variance_that_compiling_makes_negative(fusing):
     def f(x):
         variance = (x * x).mean(1) - x.mean(1) ** 2
         return jnp.sqrt(variance)
 
     result = covan.verify(f, np.repeat(SIGMA[:, None], 7, 1))
     assert result.verdict == "mismatch"
-    assert line(f, "variance =") in lines_of(result, "kernel")
+    assert line(f, "variance =") in lines_of(result, result.findings[0].kind)
 
 
 def test_a_gradient_that_is_zero_but_for_rounding_is_the_same():
