@@ -6,6 +6,7 @@
 import random
 import sys
 from collections import Counter
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -22,10 +23,10 @@ def _through_a_scan(x):
     return lax.scan(lambda _, row: (None, row * 7 / 7), None, jnp.atleast_1d(x))[1].reshape(x.shape)
 
 
-def _summed_over_devices(x, axes=("a", "b")):
+def _summed_over_devices(x):
     def body(x):
         share = (1 + lax.axis_index(("a", "b"))) / 36
-        return lax.psum(x * share, axes)
+        return lax.psum(x * share, ("a", "b"))
 
     mesh = Mesh(np.array(jax.devices()[:8]).reshape(2, 4), ("a", "b"))
     return jax.shard_map(body, mesh=mesh, in_specs=P(), out_specs=P(), check_vma=False)(x)
@@ -90,12 +91,8 @@ def trial(seed, is_sharded=False):
         return
     result = covan.verify_against((wrong, args), (fn, args))
     place = result.findings[0].place if result.findings else None
-    is_at_fault = place and (place.file.endswith("edited.py"), place.line) == (
-        True,
-        fault.__code__.co_firstlineno,
-    )
-    if not is_at_fault:
-        print(seed, fault.__code__.co_firstlineno, result)
+    line = "edited.py", fault.__code__.co_firstlineno
+    is_at_fault = place and (Path(place.file).name, place.line) == line
     yield "wrong", result.verdict + (" at its line" if is_at_fault else "")
 
 
@@ -105,8 +102,7 @@ def main(kind, first, end):
     for seed in range(int(first), int(end)):
         for outcome in trial(seed, kind == "sharded"):
             counts[outcome] += 1
-            if outcome not in (("correct", "same"), ("wrong", "mismatch at its line")):
-                print("seed", seed, *outcome, flush=True)
+            print("seed", seed, *outcome, flush=True)
     for (edit, verdict), count in sorted(counts.items()):
         print(f"{edit} edits: {count} {verdict}")
     return counts["correct", "mismatch"] + counts["wrong", "same"]

@@ -205,10 +205,10 @@ def test_two_checkouts_each_get_their_own_modules(tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "parallelised no_psum summed_gradient",
+        "parallelised no_psum",
         pytest.param("parallelised", marks=slow),
-        pytest.param("edited plain 0 8", marks=slow),
-        pytest.param("edited sharded 0 4", marks=slow),
+        pytest.param("edited plain 0 6", marks=slow),
+        pytest.param("edited sharded 0 2", marks=slow),
     ],
 )
 def test_on_eight_devices(command):

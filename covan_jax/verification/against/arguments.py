@@ -106,7 +106,7 @@ class Arguments:
                 )
 
     def _share(self) -> list[Leaf]:
-        rng, replaced = np.random.default_rng(0), {}
+        rng, replaced = np.random.default_rng(0), dict[Leaf, None]()
         for leaf in dict.fromkeys(part.leaf for pair in self.pairs for part in pair):
             if leaf.is_abstract:
                 leaf.values = _invented(rng, leaf.values)

@@ -1,12 +1,13 @@
 """Compares two tensors element by element, where one may be cut into shards."""
 
 from collections.abc import Iterator
-from itertools import permutations, product
+from itertools import permutations
 
 import numpy as np
 
 from covan_jax.verification.against.tensors import Tensor
 from hlo.semantics.comparison import distance, magnitude
+from hlo.semantics.shards import block
 from hlo.semantics.values import Array
 
 _MOST_BLOCKS = 64
@@ -41,8 +42,8 @@ def agree(a: Tensor, b: Tensor) -> bool | None:
 
 def _blocks(x: Array, dims: tuple[int, ...]) -> Iterator[Array]:
     if len(dims) == x.ndim and all(part and not n % part for n, part in zip(x.shape, dims)):
-        for starts in product(*(range(0, n, part) for n, part in zip(x.shape, dims))):
-            yield x[(*(slice(start, start + part) for start, part in zip(starts, dims)), ...)]
+        for position in np.ndindex(*(n // part for n, part in zip(x.shape, dims))):
+            yield x[block(position, dims)]
 
 
 def reordering(a: Tensor, b: Tensor) -> str:

@@ -129,7 +129,7 @@ class _Comparison:
     def judge_functions(self) -> list[int]:
         """The outputs that differ as the programs are written."""
         known = (k for k in self.open if k in self.ideal.known)
-        differences = {k: found for k in known if (found := self.ideal.difference(k))}
+        differences = {k: each for k in known if (each := self.ideal.difference(k))}
         if not differences:
             return []
         k, difference = next(iter(differences.items()))

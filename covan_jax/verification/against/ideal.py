@@ -57,7 +57,7 @@ class _FineRounding(Rounding):
         plain = compute(operands)
         if not isinstance(plain, np.ndarray) or not epsilon(instruction.shape.dtype):
             return plain
-        error = super().__call__(bound, operands, compute) - plain
+        error = np.asarray(super().__call__(bound, operands, compute)) - plain
         return np.asarray(plain + np.where(np.isfinite(error), error, 0) * (FLOAT32 / coarsest))
 
     def _constant(self, instruction: hlo.Instruction, x: Any) -> Value:
@@ -68,7 +68,7 @@ class _FineRounding(Rounding):
         seed = random.Random(f"{self._trial // 2}{key}").randrange(2**32)
         signs = np.random.default_rng(seed).choice([-1, 1], x.shape) * (-1) ** self._trial
         is_exact = (x == np.round(x)) & (np.abs(x) <= _SMALL)
-        return np.where(is_exact, x, x * (1 + signs * own / 2))
+        return np.asarray(np.where(is_exact, x, x * (1 + signs * own / 2)))
 
 
 def narrow_constants(module: Module) -> frozenset[Constant]:

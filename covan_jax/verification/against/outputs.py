@@ -56,12 +56,11 @@ def pair_outputs(sides: tuple[Side, Side], batches: Collection[Rows]) -> list[Ou
         for number, (path, shape) in enumerate(zip(side.signature.results, shapes, strict=True)):
             tree.append(Leaf(path, path, np.broadcast_to(0, shape.dims)))
             dtypes[tree[-1]], numbers[tree[-1]] = shape.dtype, number
-    path = attrgetter("path")
-    alike = by_path(trees[0], trees[1], path)
+    alike = by_path(trees[0], trees[1], attrgetter("path"))
     paired = {leaf for pair in alike for leaf in pair}
     ours, theirs = ([leaf for leaf in tree if leaf not in paired] for tree in trees)
     pairs = [_of_one_shape(a, b, batches) for a, b in alike]
-    pairs += stacked_layers(ours, theirs, path)
+    pairs += stacked_layers(ours, theirs, attrgetter("path"))
     _refuse_unpaired(trees, pairs)
     outputs = []
     for a, b in sorted(pairs, key=lambda pair: numbers[pair[0].leaf]):

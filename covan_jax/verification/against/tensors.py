@@ -155,14 +155,15 @@ class Trace:
     def _around(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
         value = compute(operands)
         # A view, since a result can be the very operand, and has to be told from it.
-        value = hlo.shaped_like(bound.instruction.shape, (x.view() for x in hlo.leaves(value)))
-        results, arrays = list(hlo.leaves(value)), list(hlo.leaves(tuple(operands)))
+        views = (x.view() for x in hlo.leaves(value))
+        result: Value = hlo.shaped_like(bound.instruction.shape, views)
+        results, arrays = list(hlo.leaves(result)), list(hlo.leaves(tuple(operands)))
         is_exchange = (
             is_border(bound.instruction) or bound.instruction.opcode in opcodes.COLLECTIVES
         )
         for leaf, x in enumerate(results):  # in an exchange, each operand goes its own way
             self._made[id(x)] = x, bound, arrays[leaf :: len(results)] if is_exchange else arrays
-        return value
+        return result
 
     def _see(self, seen: Seen) -> None:
         instruction, entry = seen.instruction, self.side.stages.first.entry

@@ -63,8 +63,8 @@ class Values:
     def _gap(self, x: Array) -> Array:
         """To the nearest element."""
         above = np.searchsorted(self.sorted, x).clip(max=self.sorted.size - 1)
-        return np.minimum(np.abs(self.sorted[above] - x), np.abs(self.sorted[above - 1] - x))
+        return np.asarray(np.abs(self.sorted[np.stack([above, above - 1])] - x).min(0))
 
     def _reach(self, x: Array, relative: float | Array, absolute: float | Array) -> Array:
         reach = (relative + self.tolerance[0]) * np.abs(x) + absolute + self.tolerance[1]
-        return np.maximum(reach, _TINY)
+        return np.asarray(np.maximum(reach, _TINY))
