@@ -15,7 +15,7 @@ from covan_jax.verification.against.sides import Side
 from covan_jax.verification.against.tensors import Tensor, Trace
 from covan_jax.verification.against.values import Values
 from covan_jax.verification.evaluation import Seen
-from hlo.semantics.values import Array, hold
+from hlo.semantics.values import Array, hold, storage_dtype
 
 _TENSORS_PER_RUN = 256  # XLA compiles a kernel for each
 _MOST_EXECUTIONS = 64  # that are read of an instruction in a loop
@@ -87,25 +87,34 @@ def _evaluated(side: Side, tensors: Sequence[Tensor]) -> dict[Tensor, list[Array
 
 
 def _tapped(side: Side, tensors: Sequence[Tensor]) -> dict[Tensor, list[Array]]:
-    compilation, record = side.program.compilation, side.record
-    origins = {origin.id: number for number, origin in enumerate(record.tables.origins)}
-    probes: dict[Tensor, Probe] = {}
-    for tensor in tensors:
-        name, run, leaf = tensor.key
-        for holder in compilation.holders.of(origins[name]) if not leaf else ():
-            row, own = record.tables.instructions[holder.instruction], holder.link.result
-            final = record.name_of(holder.instruction)
-            capacity = min(row.executions or _MOST_EXECUTIONS, _MOST_EXECUTIONS)
-            if run < capacity and compilation.outline.can_probe(final, own):
-                probes[tensor] = Probe(final, own, capacity)
-                break
+    origins = {origin.id: number for number, origin in enumerate(side.record.tables.origins)}
+    probes = {it: probe for it in tensors if (probe := _probe(side, it, origins[it.key[0]]))}
     if not probes:
         return {}
     with side.in_force():
-        _, logs = Probed(compilation, list(dict.fromkeys(probes.values())))(side.program.leaves)
-    return {
-        tensor: [hold(logs[probe].values[tensor.key[1]], tensor.dtype)]
-        for tensor, probe in probes.items()
-        if tensor.key[1] < logs[probe].count
-        and (logs[probe].count <= probe.capacity or tensor.key[1] < probe.capacity - 1)
-    }
+        probed = Probed(side.program.compilation, list(dict.fromkeys(probes.values())))
+        _, logs = probed.on_devices(side.program.leaves)
+    found = {}
+    for tensor, probe in probes.items():
+        run, own = tensor.key[1], storage_dtype(tensor.dtype)
+        # Executions past a log's capacity overwrite its last entry.
+        if all(
+            run < log.count <= probe.capacity or run < min(log.count, probe.capacity - 1)
+            for log in logs[probe]
+        ):
+            found[tensor] = [hold(log.values[run].astype(own), tensor.dtype) for log in logs[probe]]
+    return found
+
+
+def _probe(side: Side, tensor: Tensor, origin: int) -> Probe | None:
+    compilation, (_, run, leaf) = side.program.compilation, tensor.key
+    for holder in compilation.holders.ranked(origin) if not leaf else ():
+        shard, dims = holder.link.shard, tensor.pieces[0].shape
+        if shard and (shard.partial or any(n % part for n, part in zip(dims, shard.dims))):
+            continue  # it has terms, or padding, among its values
+        executions = side.record.tables.instructions[holder.instruction].executions
+        capacity = min(executions or _MOST_EXECUTIONS, _MOST_EXECUTIONS)
+        name = side.record.name_of(holder.instruction)
+        if run < capacity and compilation.outline.can_probe(name, holder.link.result):
+            return Probe(name, holder.link.result, capacity)
+    return None
