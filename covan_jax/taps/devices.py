@@ -67,7 +67,7 @@ class Devices:
 
     def sharding(self, value: Replayed, statement: Statement, result: int) -> Any:
         """For a tapped tensor: as its type says, or else as the kernels had it."""
-        if len(self) == 1 or not self.are_local:
+        if len(self) == 1:
             return None
         block, aval = statement.block, statement.equation.outvars[result].aval
         mesh = self._mesh(block, aval.sharding.mesh)

@@ -27,6 +27,7 @@ _PREPARED_BY = {
     "iota": {"iota"},
     "reshape": {"all_to_all", "broadcast_in_dim", "reduce_scatter", "reshape", "squeeze"},
 }
+_INEXACT = "fbc"  # how the names of such types begin
 _EXITS = frozenset({'"SPMDShardToFullShape"', '"xla.sdy.LocalToGlobalShape"'})
 _JAX_TYPE = re.compile(r"([a-z]+)(\w*)\[([\d,]*)\].*")
 _HLO_FAMILIES = {"bool": "pred", "i": "s"}
@@ -89,7 +90,7 @@ class Holders:
             for part in parts
             if part not in consumed
             and (equation not in self.record.containers or origins[part].opcode == _PICK)
-            and wanted in (None, hlo.parse_shape(origins[part].shape).array_type)
+            and wanted in (None, _result_type(origins[part].shape, result, len(row.results)))
             and row.primitive in _PREPARED_BY.get(origins[part].opcode, (row.primitive,))
             and self._innermost_control[origins[part].id] in outer
         ]
@@ -122,10 +123,22 @@ class Holders:
         """Those of `ranked` with which each device holds all of it."""
         return [holder for holder in self.ranked(origin) if not holder.link.shard]
 
-    def ranked(self, origin: int) -> list[Holder]:
-        """Those that hold it, or its shards, as finely as the source does. The best are first."""
+    def ranked(self, origin: int, result: int = 0) -> list[Holder]:
+        """Those that hold it, or its shards, as finely as the source does. The best are first.
+
+        `result` chooses among those of an origin that has several, such as `topk`.
+        """
+        shape = hlo.parse_shape(self.tables.origins[origin].shape)
+        leaf = result if shape.is_tuple else 0
         gap = self.origin_gap(origin)
-        dtype = hlo.parse_shape(self.tables.origins[origin].shape).dtype
+        dtype = shape.leaves()[leaf].dtype
+        candidates = [
+            holder
+            for holder in self.links.get(origin, ())
+            if holder.link.origin_result == leaf
+            and (self.gap(holder.instruction) <= gap or holder.shape.dtype[0] not in _INEXACT)
+        ]
+        as_made = next((it.link.shard for it in candidates if not it.is_partial_sum), None)
 
         def rank(holder: Holder) -> tuple[bool, ...]:
             instruction = self.tables.instructions[holder.instruction]
@@ -134,16 +147,12 @@ class Holders:
                 self.gap(holder.instruction) != gap,
                 origin not in instruction.origins,
                 instruction.kernel != holder.instruction,
+                holder.link.shard != as_made,
                 holder.shape.dtype != dtype,
                 instruction.role == "plumbing",
             )
 
-        candidates = (
-            holder for holder in self.links.get(origin, ()) if not holder.link.origin_result
-        )
-        return sorted(
-            (holder for holder in candidates if self.gap(holder.instruction) <= gap), key=rank
-        )
+        return sorted(candidates, key=rank)
 
     @cached_property
     def links(self) -> dict[int, list[Holder]]:
@@ -247,7 +256,16 @@ class Holders:
 @cache
 def _gap(shape: str) -> float:
     dtypes = (leaf.dtype for leaf in hlo.parse_shape(shape).leaves())
-    return max((epsilon(dtype) for dtype in dtypes if dtype[0] in "fbc"), default=0.0)
+    return max((epsilon(dtype) for dtype in dtypes if dtype[0] in _INEXACT), default=0.0)
+
+
+def _result_type(written: str, result: int, results: int) -> str:
+    """In new releases nothing picks from a tuple, which then has all of an equation's results."""
+    shape = hlo.parse_shape(written)
+    if not shape.is_tuple:
+        return shape.array_type
+    leaves = shape.leaves()
+    return leaves[result].array_type if len(leaves) == results > 1 else ""
 
 
 def _hlo_type(written: str) -> str:

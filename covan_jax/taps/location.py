@@ -116,6 +116,9 @@ def _held_row(tensor: Tensor, devices: int) -> tuple[object, ...]:
         held_as += ", padded"
     if best.summed_over:
         held_as += f", partial sum over {', '.join(best.summed_over)}"
+    splits = {place.sharding for place in others if not place.summed_over} - {best.sharding}
+    if splits:
+        held_as += f"; also {' and '.join(sorted(splits))}"
     return (
         tensor.equation,
         f"{tensor.primitive} {tensor.type}",
@@ -213,7 +216,7 @@ class _Finder:
         return tuple(
             self._held(holder, is_manual)
             for origin in origins
-            for holder in self.holders.ranked(origin)
+            for holder in self.holders.ranked(origin, result)
             if not self._repeats(holder.instruction)
         )
 
@@ -239,7 +242,8 @@ class _Finder:
 
     def _held(self, holder: Holder, is_manual: bool) -> Placement:
         instruction, shard = self.tables.instructions[holder.instruction], holder.link.shard
-        dims = hlo.parse_shape(self.tables.origins[holder.link.origin].shape).dims
+        source = hlo.parse_shape(self.tables.origins[holder.link.origin].shape)
+        dims = source.leaves()[holder.link.origin_result].dims
         devices = self.tables.program.devices
         arrangement = "same" if (shard.dims if shard else dims) == holder.shape.dims else "reshaped"
         if holder.link.modes != holder.link.origin_modes:

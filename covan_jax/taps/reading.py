@@ -68,7 +68,8 @@ class TapReader:
         for block in statement.block.path:
             if block.parent and block.parent.kind == "leaf":
                 same_line = record.line_of(block.parent.number) == record.line_of(statement.number)
-                return block.parent if same_line else None
+                is_named = statement.equation.primitive.name == "name"
+                return block.parent if same_line and not is_named else None
         return statement
 
     def _choose_readout(self, statement: Statement, result: int) -> bool:
@@ -79,7 +80,7 @@ class TapReader:
         if len(origins) != 1 or any(map(_is_unrolled, [*controls, *statement.bodies])):
             return False
         dims = statement.equation.outvars[result].aval.shape
-        for holder in self.holders.ranked(origins[0]):
+        for holder in self.holders.ranked(origins[0], result):
             instruction = self.holders.tables.instructions[holder.instruction]
             name, scope = (
                 self.holders.record.name_of(holder.instruction),
@@ -152,6 +153,8 @@ class TapReader:
 
     def arrays(self, readings: Sequence[Reading]) -> list[Any]:
         """Their tensors, on the program's devices."""
+        if not self.devices.are_local:
+            return [jax.numpy.asarray(reading.value.array) for reading in readings]
         shardings = [
             self.devices.sharding(reading.value, self.statements[reading.equation], reading.result)
             for reading in readings

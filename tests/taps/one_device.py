@@ -23,11 +23,7 @@ class OneDevice(Eager):
         self.tensors, self.sizes, self.place = defaultdict(list), {}, {}
         leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(args)]
         jaxpr = internals.traced_jaxpr(jax.jit(fn).trace(*args))
-        jax.config.update("jax_disable_most_optimizations", True)  # it compiles each equation
-        try:
-            self.outputs = self.run(jaxpr, leaves, 0)
-        finally:
-            jax.config.update("jax_disable_most_optimizations", False)
+        self.outputs = self.run(jaxpr, leaves, 0)
 
     def step(self, equation, xs, inner):
         name, params = equation.primitive.name, equation.params

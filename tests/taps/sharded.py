@@ -26,7 +26,9 @@ from tests.taps.one_device import OneDevice
 def tap_everything(fn, args, tolerance=2e-4):
     """Every live equation against the same function on one device. Counts how they were got."""
     step, expected = covan.track(fn), OneDevice(fn, *args).tensors
-    equations = step.provenance(*args).tables.equations
+    (first := step.tap(0))(*args)
+    (prepared,) = first._prepared.values()  # `step.provenance` would analyse it once more
+    equations = prepared.reader.compilation.record.tables.equations
     numbers = [n for n, it in enumerate(equations) if it.fate != "dead"]
     outputs, taps = step.tap(*numbers)(*args)
     plain = step(*args)
@@ -116,8 +118,8 @@ def partial_sums():
     assert (places[0].summed_over, places[-1].summed_over) == ((), ("model",))
     assert not (about.summed or about.recomputed)
 
-    def only_summands(holders, origin, ranked=Holders.ranked):
-        return [holder for holder in ranked(holders, origin) if holder.is_partial_sum]
+    def only_summands(holders, origin, result, ranked=Holders.ranked):
+        return [holder for holder in ranked(holders, origin, result) if holder.is_partial_sum]
 
     with mock.patch.object(Holders, "ranked", only_summands):
         step, _, summed = tapped(f, [x, w], "product")
@@ -138,6 +140,19 @@ def precision():
     step, _, taps = tapped(f, [x], "fine")
     np.testing.assert_allclose(taps["fine"][0], np.sin(x), 1e-6)
     assert {place.sharding for place in step.locate("fine").tensors[0].places} == {"P('data',None)"}
+
+
+def gathered():
+    """The split in which a tensor is made comes first."""
+    d = Devices(data=8)
+
+    def f(x):
+        return d.keep(checkpoint_name(d.keep(jnp.sin(x), "data"), "waves")) * 3
+
+    x = d.normal((16, 4), "data").astype("bfloat16")
+    step, _, taps = tapped(f, [x], "waves")
+    assert taps["waves"][0].sharding.is_equivalent_to(x.sharding, 2)
+    assert "P('data',None); also replicated" in " ".join(str(step.locate("waves")).split())
 
 
 def own_ways():

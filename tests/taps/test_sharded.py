@@ -23,8 +23,12 @@ def test_every_line_is_as_on_one_device():
     run(*(f"every_line:{name}" for name in QUICK), "recomputed:partly_manual")
 
 
-def test_blocks_sums_and_maps():
-    run("blocks", "partial_sums", "precision", "own_ways", "nested", "interfaces", "refusals")
+def test_blocks_sums_and_interfaces():
+    run("blocks", "partial_sums", "precision", "gathered", "interfaces")
+
+
+def test_maps():
+    run("own_ways", "nested", "refusals")
 
 
 @pytest.mark.slow
