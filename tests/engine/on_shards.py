@@ -16,32 +16,39 @@ import hlo
 from covan_jax.capture import capture
 from covan_jax.engine import follow
 from covan_jax.modes import inverse, locate
-from hlo import semantics
-from tests.dumps import disguise, element_order, only_ends, rewrite_dump
+from hlo import opcodes, semantics
+from tests.dumps import disguise, only_ends, rewrite_dump
 from tests.hlo.semantics.on_devices import DEVICES, program_named, sharding_of
+
+CLOSE = 2e-3, 2e-3  # XLA rounds the constants that it folds, and a sine can magnify that
 
 
 def tensors_on_devices(module, arguments):
-    """By instruction id and device: the results of each time that it ran."""
+    """Each device's outputs, and by instruction id and device the results of each time that it ran."""
     seen = defaultdict(list)
 
     def watch(device, id, instruction, operands, value):
         seen[id, device].append(jax.tree.leaves(value))
 
-    semantics.run_on_devices(module, arguments, watch)
-    return seen
+    return semantics.run_on_devices(module, arguments, watch), seen
 
 
 def evaluate(folder, arrays):
-    """The tensors of the first stage and of the last."""
+    """The tensors of the first stage and of the last, and whether their outputs differ."""
     stages = hlo.open_dump(folder).stages
     partitioned = [stage.pass_name for stage in stages].index("spmd-partitioning")
     first, before, last = (hlo.parse(stages[k].read()) for k in (0, partitioned - 1, -1))
     pairs = zip(arrays, before.entry.parameters, strict=True)
     shards = [semantics.split(x, sharding_of(parameter), DEVICES) for x, parameter in pairs]
-    return tensors_on_devices(first, [arrays] * DEVICES), tensors_on_devices(
-        last, list(zip(*shards))
+    wholes, before_tensors = tensors_on_devices(first, [arrays] * DEVICES)
+    pieces, last_tensors = tensors_on_devices(last, list(zip(*shards)))
+    root, wholes = sharding_of(before.entry.root), jax.tree.leaves(wholes[0])
+    outputs = zip(*map(jax.tree.leaves, pieces)), root.elements or [root] * len(wholes), wholes
+    same = all(
+        np.allclose(semantics.assemble(shards, sharding, whole.shape), whole, *CLOSE, True)
+        for shards, sharding, whole in zip(*outputs, strict=True)
     )
+    return before_tensors, last_tensors, not same
 
 
 def holds(link, whole, pieces, device):
@@ -55,7 +62,7 @@ def holds(link, whole, pieces, device):
             tuple(slice(n, n + size) for n, size in zip(shard.starts[device], shard.dims))
         ]
         got = got.reshape(shard.dims)[tuple(map(slice, whole.shape))]
-    return np.allclose(np.ravel(got), np.ravel(whole).astype(complex), 1e-4, 1e-4, equal_nan=True)
+    return np.allclose(np.ravel(got), np.ravel(whole).astype(complex), *CLOSE, True)
 
 
 def false_links(record, first, last):
@@ -63,7 +70,8 @@ def false_links(record, first, last):
     false, judged = [], 0
     for instruction in record.tables.instructions:
         runs = [last.get((instruction.id, device)) for device in range(DEVICES)]
-        for link in instruction.same_value if all(runs) else ():
+        landed = all(runs) and not opcodes.is_in_flight(instruction.opcode)
+        for link in instruction.same_value if landed else ():
             origin = record.tables.origins[link.origin].id
             if link.origin_modes is None or (origin, 0) not in first:
                 continue
@@ -83,21 +91,13 @@ def reasons(record):
     return [str(record.tables.reasons[it.reason]) for it in kernels if it.evidence == "inferred"]
 
 
-def answer(record):
-    """Without the arrays that its links happen to go through."""
-    return [
-        (it.origins, it.evidence, [(element_order(link), link.shard) for link in it.same_value])
-        for it in record.tables.instructions
-    ]
-
-
 def judge(mode, name, folder, thorough):
     function, arguments = program_named(name)
     dump, target = folder / "dump", "h100" if mode == "h100" else None
     capture(
         jax.jit(function, keep_unused=True), arguments, {}, dump, target=target, devices=DEVICES
     )
-    first, last = evaluate(dump, list(map(np.asarray, jax.tree.leaves(arguments))))
+    first, last, miscompiled = evaluate(dump, list(map(np.asarray, jax.tree.leaves(arguments))))
     record = follow(dump)
     false, judged = false_links(record, first, last)
     instructions = record.tables.instructions
@@ -105,6 +105,7 @@ def judge(mode, name, folder, thorough):
         "name": name,
         "kernels": len(record.kernels),
         "inferred": reasons(record),
+        "miscompiled": miscompiled,
         "false": false,
         "judged": judged,
         "shards": sum(bool(link.shard) for it in instructions for link in it.same_value),
@@ -115,8 +116,6 @@ def judge(mode, name, folder, thorough):
         found["false"] += false_links(ends, first, last)[0]
         found["inferred_from_ends"] = reasons(ends)
         found["inferred_when_blind"] = reasons(blind)
-        pairs = zip(answer(record), answer(blind), strict=True)
-        found["other_when_blind"] = sum(named != unnamed for named, unnamed in pairs)
     return found
 
 

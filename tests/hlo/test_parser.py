@@ -229,6 +229,6 @@ def test_a_dump_cut_off_anywhere_says_so():
             hlo.parse(DUMPED[:length])
 
 
-def test_the_package_imports_without_numpy():
-    check = "import sys, hlo; sys.exit('numpy' in sys.modules or 'hlo.semantics' in sys.modules)"
+def test_the_package_imports_without_its_semantics():
+    check = "import sys, hlo; sys.exit(bool({'ml_dtypes', 'hlo.semantics'} & sys.modules.keys()))"
     subprocess.run([sys.executable, "-c", check], check=True)

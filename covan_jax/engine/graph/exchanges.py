@@ -35,7 +35,7 @@ class Exchange:
     @property
     def uniform(self) -> bool:
         """Whether a group is all the devices that differ in the involved digits."""
-        return self.peers.shape[1] == extent(self.involved) and self.peers.min() > NOBODY
+        return self.peers.shape[1] == extent(self.involved) and NOBODY not in self.peers
 
 
 def exchange_of(instruction: Instruction, devices: int) -> Exchange | None:

@@ -33,7 +33,7 @@ def count_trips(loop: Loop) -> int | None:
         return action.bound.sample(np.zeros(1, int), lambda k, at: read(cls.operands[k], trip, at))
 
     def read(cls: Class, trip: int, at: Array) -> Array:
-        return value(cls, trip)[0 * at]
+        return value(cls, trip).repeat(at.size).reshape(at.shape)
 
     try:
         ends = (trip for trip in range(MOST_TRIPS + 1) if not value(loop.condition.cls, trip))

@@ -75,7 +75,7 @@ class Holdings:
         before, after = split(whole.modes, whole.dims), split(padded.modes, padded.dims)
         if before is None or after is None:
             return
-        grown = {digits: pair for digits, *pair in zip(before, padded.dims, after) if digits}
+        grown = {was: now for was, now in zip(before, zip(padded.dims, after)) if was}
         for held in self.of(old):
             parts = None if held.modes is None else split(held.modes, held.dims)
             if parts is None or any(extent(p) > 1 and p not in grown for p in parts):

@@ -22,8 +22,8 @@ class Groups:
         self.collapsed: set[Class] = set()  # the groups with several old classes
         self._names: dict[Class, Class] = {}
         names = self._names
-        for new, (source, _) in relation.sources.items():
-            old = whole_of(source)
+        for new, (held, _) in relation.sources.items():
+            old = whole_of(held)
             image = relation.image(old)
             names[new] = names[old] = image[0] if image else new
         for old, (new, _) in relation.images.items():

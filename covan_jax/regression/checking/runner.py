@@ -4,6 +4,7 @@ Each line of standard input is a JSON request, `[method, arguments]`, and is ans
 """
 
 import contextlib
+import errno
 import importlib
 import json
 import os
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 _MEMORY_STATUS = Path("/proc/self/status")
+_NO_ROOM = errno.ENOSPC, errno.EDQUOT, errno.EFBIG  # no fault of the program, or of its JAX
 
 
 class Runner:
@@ -191,7 +193,7 @@ def _failure(error: BaseException) -> dict[str, Any]:
     ]
     return {
         "error": f"{type(cause).__name__}: {cause}" if cause else str(error),
-        "refused": cause is None,
+        "refused": cause is None or getattr(cause, "errno", None) in _NO_ROOM,
         "place": own[-1] if own else None,
         "missing": cause.name if isinstance(cause, ModuleNotFoundError) else None,
     }
