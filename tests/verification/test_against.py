@@ -70,6 +70,14 @@ def test_a_transposition_is_named_though_its_elements_are_the_same():
     assert sources(result)[0].startswith("square =")
 
 
+def test_a_factor_on_both_sides_is_not_blamed():
+    def bumped(x, w):
+        x = x.at[0].add(0.5)
+        return (x * 2) @ w
+
+    assert sources(against(bumped, lambda x, w: (x * 2) @ w))[0].startswith("x = x.at")
+
+
 def scanned(layers, x):
     return lax.scan(lambda h, layer: (jnp.tanh(h @ layer["w"]) + h, None), x, layers)[0]
 

@@ -51,9 +51,9 @@ def diagnose(
         return Diagnosis(message, _moves(ours), _moves(theirs))
     # A factor that one side alone has makes a tensor that the other has no operation for.
     pairs = [tuple(parting)]
-    if counterparts.is_lacking(ours):
+    if _is_extra(traces[0], ours, theirs, counterparts):
         pairs += product([ours], _in_order(counterparts.of(read_by(ours))))
-    if counterparts.is_lacking(theirs):
+    if _is_extra(traces[1], theirs, ours, counterparts):
         pairs += product(_in_order(counterparts.of(read_by(theirs))), [theirs])
     for a, b in pairs:
         if scaled := _scaled(traces[0], a, b):
@@ -62,6 +62,13 @@ def diagnose(
         return Diagnosis(f"{name} takes {numbers}.", [ours], [theirs])
     other = _name(traces[1], theirs)
     return Diagnosis(f"{name} differs from OTHER's {other}.", _moves(ours), _moves(theirs))
+
+
+def _is_extra(trace: Trace, tensor: Tensor, opposite: Tensor, counterparts: Counterparts) -> bool:
+    """Whether the other side has ended, or goes straight on to what this side does next."""
+    readers = (it for it in trace.tensors.values() if it.is_recognisable and tensor in read_by(it))
+    is_skipped = opposite.instruction.opcode in (it.instruction.opcode for it in readers)
+    return counterparts.is_lacking(tensor) and (is_skipped or not counterparts.is_lacking(opposite))
 
 
 def _in_order(tensors: Iterable[Tensor]) -> list[Tensor]:
