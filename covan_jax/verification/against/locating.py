@@ -13,6 +13,8 @@ from covan_jax.verification.against.tensors import Tensor, TooLarge, Trace, upst
 from covan_jax.verification.against.values import Values
 from covan_jax.verification.evaluation import Inputs
 
+_BLURRED = 0.005  # a relative tolerance at which unequal tensors may pass for counterparts
+
 
 class Location(NamedTuple):
     """A sentence, and the equations of each side that it is about."""
@@ -40,7 +42,11 @@ class Locator:
 
     def as_written(self) -> Location:
         trail = parting.find(self._ends, self._counterparts)
-        return self._at(*diagnose(trail, self._traces, self._counterparts))
+        message, ours, theirs = diagnose(trail, self._traces, self._counterparts)
+        before = upstream(trail[-1].ours.operands + trail[-1].theirs.operands, lambda _: True)
+        if any(it.is_recognisable and it.tolerance[0] > _BLURRED for it in before):
+            message = f"They part here at the latest, as rounding blurs earlier tensors. {message}"
+        return self._at(message, ours, theirs)
 
     def overflow(self) -> Location:
         for side, trace in enumerate(self._traces):
