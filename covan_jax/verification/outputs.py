@@ -62,10 +62,19 @@ def compare(original: Original, found: Outputs, eager: Outputs, tally: Tally) ->
         elif isinstance(key, int):
             unknown.append(key)
     worst = max(filter(None, departures), key=lambda known: known.is_mismatch, default=None)
+    if worst and not worst.is_mismatch and _is_as_eagerly(original, found, eager):
+        worst = None  # a library call's operand is far off, and no output is for it
     tally.skip(original.obstacle(original.first), len(unknown))
     floats = (k for k, dtype in enumerate(types) if epsilon(dtype) and k in found)
     return Comparison(
         worst, unknown, {k: found[k] for k in floats if not np.isfinite(found[k]).all()}
+    )
+
+
+def _is_as_eagerly(original: Original, found: Outputs, eager: Outputs) -> bool:
+    return all(
+        k in eager and not original.far_apart(Observation(eager[k], dtype), found[k])
+        for k, dtype in enumerate(original.first.output_types)
     )
 
 
