@@ -15,7 +15,8 @@ from hlo import Instruction, Operation, Shape, opcodes, semantics
 
 # What matters to the value beside the axes. An opcode with no axes keeps all but `PLACEMENT`.
 _MEANINGFUL = frozenset(
-    "direction exponent_bits mantissa_bits order replica_groups source_target_pairs type".split()
+    "direction exponent_bits fft_length fft_type left_side lower mantissa_bits order "
+    "replica_groups source_target_pairs transpose_a type unit_diagonal".split()
 )
 PLACEMENT = frozenset(
     "api_version channel_id frontend_attributes operand_layout_constraints origin "
@@ -127,7 +128,7 @@ def describe(
             action.axes = rule(attributes, [operand.dims for operand in operands], shape.dims)
     if not covers(action.axes, [operand.dims for operand in operands], shape.dims):
         raise misfit(instruction)
-    if action.axes is None and not action.elementwise:
+    if opcode == "custom-call" or (action.axes is None and not action.elementwise):
         ignored = PLACEMENT if opcode == "custom-call" else PLACEMENT | {"backend_config"}
         kept = [item for item in attributes.items() if item[0] not in ignored]
     else:

@@ -4,6 +4,7 @@ A free axis only repeats the operation and a summed one is combined in no fixed 
 be reordered, split and merged without changing the value. Any other role pins the axis down.
 """
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -54,6 +55,30 @@ def _along(role: str) -> "Rule":
         )
 
     return rule
+
+
+def _last(count: Callable[[Attributes], int]) -> "Rule":
+    """For one that works on some last dimensions, and repeats along the others."""
+
+    def rule(attributes: Attributes, operands: Sequence[Dims], result: Dims) -> list[Axis]:
+        inner = [f"{d} from the end" for d in range(count(attributes), 0, -1)]
+        return _aligned([FREE] * (len(result) - len(inner)) + inner, operands, result)
+
+    return rule
+
+
+def _batched_call(
+    attributes: Attributes, operands: Sequence[Dims], result: Dims
+) -> list[Axis] | None:
+    """JAX declares the leading dimensions along which a library's routine only repeats."""
+    declared = re.search(r'num_batch_dims="(\d)"', attributes.get("frontend_attributes", ""))
+    count = int(declared[1]) if declared else 0
+    if not count or any(dims[:count] != result[:count] for dims in operands) or len(result) < count:
+        return None
+    axes = [Axis(FREE, dict.fromkeys(range(len(operands)), d), d) for d in range(count)]
+    for k, dims in enumerate(operands):
+        axes += [Axis(f"operand {k} at {d}", {k: d}, None) for d in range(count, len(dims))]
+    return axes + [Axis(f"result at {d}", {}, d) for d in range(count, len(result))]
 
 
 def _slice(attributes: Attributes, operands: Sequence[Dims], result: Dims) -> list[Axis]:
@@ -194,13 +219,16 @@ RULES: dict[str, Rule] = {
     "all-gather": _along("gathered"),
     "all-reduce": _along(FREE),
     "all-to-all": _along("exchanged"),
+    "cholesky": _last(lambda attributes: 2),
     "collective-broadcast": _along(FREE),
     "collective-permute": _along(FREE),
     "concatenate": _along("joined"),
     "convolution": _convolution,
+    "custom-call": _batched_call,
     "dot": _dot,
     "dynamic-slice": _dynamic,
     "dynamic-update-slice": _dynamic,
+    "fft": _last(lambda attributes: len(_ints(attributes, "fft_length"))),
     "gather": _gather,
     "iota": _along("counted"),
     "pad": _pad,
@@ -211,4 +239,5 @@ RULES: dict[str, Rule] = {
     "scatter": _scatter,
     "slice": _slice,
     "sort": _along("sorted"),
+    "triangular-solve": _last(lambda attributes: 2),
 }

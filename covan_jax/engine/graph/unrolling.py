@@ -78,27 +78,30 @@ def size_of(module: Module) -> int:
 
 
 class FoldingQuotient(Quotient):
-    """Puts an integer that constants decide, as the number of an iteration, with that constant."""
+    """Knows what the number of an iteration decides: integers, and the choices made by those."""
 
     def classify(self, node: Node, spread: Mask = ()) -> None:
         super().classify(node, spread)
-        cls, shape = node.cls, node.action.shape
-        computed = node.action.kind is Kind.WORK and cls.literal and not node.view.spread
-        if not computed or shape.size != 1 or shape.dtype[0] not in "psu":
-            return
+        if node.action.kind is Kind.WORK and (same := self._chosen(node) or self._folded(node)):
+            node.cls, node.view = same.cls, same.view
+
+    def _chosen(self, node: Node) -> Node | None:
+        if node.action.opcode != "select" or not node.operands[0].cls.action.fill:
+            return None
+        return node.operands[1 if self.indices.array(node.operands[0].cls)[0] else 2]
+
+    def _folded(self, node: Node) -> Node | None:
+        shape = node.action.shape
+        if not node.cls.literal or node.view.size != 1 or shape.dtype[0] not in "psu":
+            return None
         try:
-            (value,) = self.indices.array(cls).tolist()
+            (value,) = self.indices.array(node.cls).tolist()
         except semantics.Unsupported:
-            return
-        constant = Node(
-            self.actions.of(_constant(shape, value), (), {}),
-            (),
-            shape,
-            node.instruction,
-            node.context,
-        )
+            return None
+        action = self.actions.of(_constant(shape, value), (), {})
+        constant = Node(action, (), shape, node.instruction, node.context)
         super().classify(constant)
-        node.cls, node.view = constant.cls, constant.view
+        return constant
 
 
 @cache
