@@ -327,6 +327,39 @@ def dropout():
     return forward, (d.integers(100, ()), *arguments)
 
 
+def long_accumulation():
+    """For a GPU, XLA sums the gradients over the devices once, after the loop."""
+    d = Devices(data=8)
+
+    def step(w, batches):
+        def add_gradient(total, x):
+            return total + jax.grad(lambda w: jnp.tanh(x @ w).sum())(w), None
+
+        return lax.scan(add_gradient, jnp.zeros_like(w), batches)[0]
+
+    return step, (d.normal((4, 3)), d.normal((130, 16, 4), None, "data"))
+
+
+def shifted_stages():
+    """A pipeline without `shard_map`, whose permutes XLA moves into the next iteration."""
+    d = Devices(stage=4, data=2)
+
+    def loss(weights, batches):
+        def tick(state, x):
+            state = d.keep(jnp.concatenate([x[None], state[:-1]]), "stage", "data")
+            state = jax.vmap(lambda w, h: jnp.tanh(h @ w))(weights, state)
+            return state, state[-1]
+
+        return lax.scan(tick, jnp.zeros((4, 4, 8)), batches)[1].sum()
+
+    return jax.grad(loss), (d.normal((4, 8, 8), "stage"), d.normal((7, 4, 8), None, "data"))
+
+
+def batched_cholesky():
+    d = Devices(data=8)
+    return lambda a: jnp.linalg.cholesky(a @ a.mT + jnp.eye(3)), (d.normal((16, 3, 3), "data"),)
+
+
 PROGRAMS = [
     small_decoder, halo_stencil, expert_layer, ring_product, pipeline, sequence_parallel,
     ring_attention, split_embedding, heat_equation, spatial_convolutions, fsdp_adam, partly_manual,

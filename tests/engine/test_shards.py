@@ -19,6 +19,7 @@ from tests.sharded_programs import PROGRAMS
 
 NAMES = [program.__name__ for program in PROGRAMS]
 QUICK = ["halo_stencil", "partly_manual", "unreduced_axes"]
+ON_A_GPU = ["long_accumulation", "shifted_stages", "batched_cholesky"]
 SUM = "sum { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] add(a, b) }"
 EVERYONE = "channel_id=1, replica_groups={{0,1,2,3}}, use_global_device_ids=true"
 
@@ -139,7 +140,7 @@ def judged(mode, names):
         ("cpu", QUICK),
         pytest.param("cpu", [name for name in NAMES if name not in QUICK], marks=pytest.mark.slow),
         pytest.param("gspmd", ["ring_product", "partly_manual"], marks=pytest.mark.slow),
-        pytest.param("h100", NAMES, marks=pytest.mark.slow),
+        pytest.param("h100", [*NAMES, *ON_A_GPU], marks=pytest.mark.slow),
     ],
 )
 def test_a_sharded_program_is_exact_also_without_names_or_passes(mode, names):
