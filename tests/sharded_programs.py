@@ -357,7 +357,11 @@ def shifted_stages():
 
 def batched_cholesky():
     d = Devices(data=8)
-    return lambda a: jnp.linalg.cholesky(a @ a.mT + jnp.eye(3)), (d.normal((16, 3, 3), "data"),)
+    
+    def factor(a):
+        return lax.linalg.cholesky(a @ a.mT + jnp.eye(3), symmetrize_input=False)
+
+    return factor, (d.normal((16, 3, 3), "data"),)
 
 
 PROGRAMS = [
