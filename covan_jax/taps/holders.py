@@ -85,7 +85,7 @@ class Holders:
         parts = self._parts.get(equation, [])
         consumed = {operand for part in parts for operand in origins[part].operands}
         outer = {None, *controls_around(self.record, equation)}
-        return [
+        found = [
             part
             for part in parts
             if part not in consumed
@@ -94,6 +94,7 @@ class Holders:
             and row.primitive in _PREPARED_BY.get(origins[part].opcode, (row.primitive,))
             and self._innermost_control[origins[part].id] in outer
         ]
+        return [part for part in found if not origins[part].shape.startswith("(")] or found
 
     def _map_results(self, equation: int, result: int, wanted: str | None) -> list[int]:
         """JAX may have dropped some results of a `shard_map`, and then only types tell."""

@@ -57,6 +57,11 @@ def every_line(name):
     assert ways["read"] >= ways["recomputed"]
 
 
+def several_results():
+    """`top_k` and `argmax` are one instruction each, with a float and an index."""
+    assert not tap_everything(*sharded_programs.ranking())["recomputed"]
+
+
 def recomputed(name):
     """As if XLA had eliminated every tensor."""
     with mock.patch.object(Holders, "ranked", return_value=[]):

@@ -20,7 +20,7 @@ def run(*checks):
 
 
 def test_every_line_is_as_on_one_device():
-    run(*(f"every_line:{name}" for name in QUICK), "recomputed:partly_manual")
+    run(*(f"every_line:{name}" for name in QUICK), "recomputed:partly_manual", "several_results")
 
 
 def test_blocks_sums_and_interfaces():
