@@ -357,9 +357,9 @@ def shifted_stages():
 
 def batched_cholesky():
     d = Devices(data=8)
-    
+
     def factor(a):
-        return lax.linalg.cholesky(a @ a.mT + jnp.eye(3), symmetrize_input=False)
+        return lax.linalg.cholesky(a + 4 * jnp.eye(3), symmetrize_input=False)
 
     return factor, (d.normal((16, 3, 3), "data"),)
 

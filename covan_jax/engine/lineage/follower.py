@@ -16,8 +16,8 @@ from covan_jax.engine.lineage.fates import Decisions
 from covan_jax.engine.lineage.lineage import BISIMILAR, EXPORT, Lineage, Numbers, inferred
 from covan_jax.engine.lineage.rolling import rolled_up, tell_once, transfers, written_out
 from covan_jax.engine.lineage.values import Held, Holdings
+from covan_jax.engine.match.guesses import ELIDED
 from covan_jax.engine.match.iterations import Iterations, step_through_loops
-from covan_jax.engine.match.matching import ELIDED
 from covan_jax.engine.match.pairing import Pairing, pair_nodes
 from covan_jax.engine.match.relation import Relation
 from covan_jax.engine.match.steps import superseded

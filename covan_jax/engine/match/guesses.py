@@ -1,18 +1,41 @@
 """Pairs classes that cannot be shown equal by how they look.
 
-Every such pair is shown as inferred, and claims no value.
+Every such pair is shown as inferred.
 """
 
-from covan_jax.engine.check.regions import Outcome
+from collections import defaultdict
+
+from covan_jax.engine.check.regions import Outcome, unknown
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.nodes import Class, Loop, by_number
 from covan_jax.engine.match.loops import LoopPairing
 from covan_jax.engine.match.relation import Relation
 from hlo import Instruction
 
+ELIDED = unknown("the dump leaves out the elements of a large constant")
+
 _STEPS = 4  # how many old classes may have vanished between a class and its operand
 _SEARCHED = 200
 _MOST_SOURCES = 8
+
+
+def pair_elided(relation: Relation) -> None:
+    """Constants that a dump leaves out can only be paired by their type, name and order."""
+    unpaired = defaultdict(list)
+    for old in relation.gone:
+        if old.action.kind is Kind.ELIDED:
+            unpaired[old.action.shape.dtype, old.action.shape.dims].append(old)
+    if not unpaired:
+        return
+    for new in relation.change.born:
+        alike = unpaired.get((new.shape.dtype, new.shape.dims))
+        # A constant that was printed before too is none of these.
+        if alike and new.action.opcode == "constant" and new.cls in relation.fresh:
+            name = new.instruction.name
+            old = next((old for old in alike if old.node.instruction.name == name), alike[0])
+            alike.remove(old)
+            relation.link(old, old.view.modes, new.cls, new.view.modes)
+            relation.outcomes[new.cls] = ELIDED
 
 
 def guess_the_rest(relation: Relation, unverified: dict[Class, Outcome]) -> None:

@@ -1,9 +1,7 @@
 """Relates two stages: one sweep over the fresh classes, bridging each place where it breaks."""
 
-from collections import defaultdict
-
 from covan_jax.engine.check.checker import Checker
-from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome, unknown
+from covan_jax.engine.check.regions import DIFFERENT, EQUAL, Outcome
 from covan_jax.engine.graph.actions import Kind
 from covan_jax.engine.graph.changes import Change
 from covan_jax.engine.graph.classes import Quotient
@@ -11,22 +9,21 @@ from covan_jax.engine.graph.nodes import Class, Context, Loop, Node
 from covan_jax.engine.graph.tilings import Tiling
 from covan_jax.engine.graph.views import View, plain_view, view
 from covan_jax.engine.match.definitions import name_of
-from covan_jax.engine.match.guesses import guess_the_rest
+from covan_jax.engine.match.guesses import guess_the_rest, pair_elided
 from covan_jax.engine.match.loops import LoopPairing, Pairs, other_length
 from covan_jax.engine.match.packing import read_by
 from covan_jax.engine.match.partings import Path, describe_parting, path_to_parting, slices_parting
 from covan_jax.engine.match.parts import Parts
-from covan_jax.engine.match.proofs import Prover, Tensor, in_step, operands_of, same_action
+from covan_jax.engine.match.proofs import Prover
 from covan_jax.engine.match.proposals import NEARBY, Proposal, Proposals, type_of
 from covan_jax.engine.match.relation import Relation
-from covan_jax.engine.match.signatures import but_for_an_operand, old_class
+from covan_jax.engine.match.signatures import but_for_an_operand, link_padded_exit, old_class
+from covan_jax.engine.match.tensors import Tensor, in_step, operands_of, same_action
 from covan_jax.modes import Modes
 
 _LOST = 12  # a chain of unrelated classes this long will not be closed by a nearby pair
 _SURE = 3  # for how many steps two classes must be used alike to be linked without a check
 _CLIMB = 3  # how many users above a parting are tried as the top of its rewrite
-
-ELIDED = unknown("the dump leaves out the elements of a large constant")
 
 
 def relate(change: Change, quotient: Quotient, checker: Checker, refuted: bool = False) -> Relation:
@@ -41,8 +38,8 @@ class _Matcher:
         self.anchors = self._anchors()
         self.prover = Prover(relation, quotient.actions, checker)
         anchored = [(old, new) for old, new, _ in self.anchors]
-        self.proposals = Proposals(relation, anchored, self.prover.may_be)
-        self.parts = Parts(relation, quotient)
+        self.proposals = Proposals(relation, anchored, self.prover.orders.may_be)
+        self.parts = Parts(relation, quotient, self.prover.orders.shards)
         self.loop_pairing = LoopPairing(relation, sized=not relation.partitioned)
         self.chain: dict[Class, int] = {}  # the longest path of unrelated classes up to each
         self.carries: dict[Loop, Pairs] = {}  # the hypotheses, by new loop
@@ -53,10 +50,8 @@ class _Matcher:
 
     def run(self) -> None:
         relation = self.relation
-        self._pair_elided()
-        if relation.partitioned:
-            for pair in zip(self.change.old.parameters, self.change.new.parameters):
-                self.parts.take_argument(*pair)
+        pair_elided(relation)
+        self.parts.take_arguments()
         for new in relation.fresh:
             if not relation.source(new) and not self._look_up(new):
                 self._bridge(new)
@@ -92,18 +87,7 @@ class _Matcher:
         places = found and in_step(found[1], new.view)
         if found and places and self.relation.link(found[0], places[0], new, places[1]):
             return True
-        return self.parts.settle(new) or self._leaves_as_shard(new)
-
-    def _leaves_as_shard(self, new: Class) -> bool:
-        """A carry that has padding has it after the loop too."""
-        source = self.relation.source(new.operands[0]) if new.action.kind is Kind.EXIT else None
-        if source is None or source[0].action.kind is not Kind.SHARD:
-            return False
-        for old in self.change.old_users[source[0].operands[0]]:
-            if old.action.kind is Kind.EXIT:
-                self.relation.link_shard(old, old.view, new, new.view, source[0].action)
-                return True
-        return False
+        return self.parts.settle(new) or link_padded_exit(self.relation, new)
 
     def _with_signature(self, new: Class) -> tuple[Class, View] | None:
         sources = list(map(self.relation.source, new.operands))
@@ -158,7 +142,9 @@ class _Matcher:
             return False
         outcome = self.prover.in_place(found.old, now, thorough=True)
         path = [(found.old.cls, new), *slices_parting(found.wanted, found.read)]
-        return outcome.equal or self._assume(found.old, now, outcome, path)
+        if not outcome.equal:
+            self._assume(found.old, now, outcome, path)
+        return bool(self.relation.source(new))
 
     def _lengthen_chain(self, new: Class) -> None:
         unrelated = (operand for operand in read_by(new) if not self.relation.source(operand))
@@ -277,7 +263,7 @@ class _Matcher:
         relation = self.relation
         relation.loops[loop] = paired[0]
         for new, old in paired[1].items():
-            if not self.parts.suppose(new, old, self.prover.shards):
+            if not self.parts.suppose(new, old):
                 self.prover.assume(Tensor(old, old.view), Tensor(new, new.view))
         self._link_counted(paired[0], loop)
         # A rewrite of its update may have shown that an old carry never changes.
@@ -297,24 +283,6 @@ class _Matcher:
             self.relation.link(was.cls, was.view.modes, now.cls, now.view.modes)
             self.relation.outcomes[now.cls] = EQUAL
 
-    def _pair_elided(self) -> None:
-        """Constants that a dump leaves out can only be paired by their type, name and order."""
-        relation, unpaired = self.relation, defaultdict(list)
-        for old in relation.gone:
-            if old.action.kind is Kind.ELIDED:
-                unpaired[old.action.shape.dtype, old.action.shape.dims].append(old)
-        if not unpaired:
-            return
-        for new in self.change.born:
-            alike = unpaired.get((new.shape.dtype, new.shape.dims))
-            # A constant that was printed before too is none of these.
-            if alike and new.action.opcode == "constant" and new.cls in relation.fresh:
-                name = new.instruction.name
-                old = next((old for old in alike if old.node.instruction.name == name), alike[0])
-                alike.remove(old)
-                relation.link(old, old.view.modes, new.cls, new.view.modes)
-                relation.outcomes[new.cls] = ELIDED
-
     def _close_loops(self) -> None:
         """The starts, updates and conditions of paired carries must be equal."""
         for loop, old_loop in self.relation.loops.items():
@@ -331,7 +299,7 @@ class _Matcher:
         """What two carries are given must be related as they were supposed to be."""
         if new in self.relation.parts:
             return self.parts.confirm(new, old, was, now)
-        tilings = self.prover.tilings(Tensor(old, old.view), Tensor(new, new.view))
+        tilings = self.prover.orders.tilings(Tensor(old, old.view), Tensor(new, new.view))
         return self._anchor(was, now, tilings[:1])
 
     def _doubt(self, carry: Class, part: str, outcome: Outcome) -> None:
@@ -341,7 +309,7 @@ class _Matcher:
 
     def _close_anchors(self) -> None:
         for old, new, user in self.anchors:
-            if not user and self.parts.is_result(old, new, self.prover.shards):
+            if not user and self.parts.is_result(old, new):
                 continue
             outcome = self._anchor(Tensor.of(old), Tensor.of(new))
             if user and (old.cls, new.cls) in self.relation.misplaced:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import product
 
-from covan_jax.engine.check.regions import EQUAL, Outcome, unknown
+from covan_jax.engine.check.regions import EQUAL, Outcome, Verdict
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.axes import SUMMED
 from covan_jax.engine.graph.changes import Outline
@@ -19,11 +19,11 @@ from covan_jax.engine.graph.nodes import Class, Node
 from covan_jax.engine.graph.tilings import tile
 from covan_jax.engine.graph.views import View, on_devices
 from covan_jax.engine.match.packing import packed
-from covan_jax.engine.match.proofs import Tensor
 from covan_jax.engine.match.relation import Part, Ref, Relation, through
 from covan_jax.engine.match.shards import Shards
 from covan_jax.engine.match.signatures import old_class
-from covan_jax.modes import compose, extent, inverse, split
+from covan_jax.engine.match.tensors import Tensor
+from covan_jax.modes import compose, extent, inverse, plain, split
 from hlo import opcodes, semantics
 
 # The operands in which an operation is linear together; None for all.
@@ -36,14 +36,16 @@ _LINEAR: dict[str, tuple[int, ...] | None] = {
     "select": (1, 2),
 }
 _BILINEAR = opcodes.CONTRACTIONS | {"multiply"}
-_NO_PART = unknown("it was not seen to be a partial sum of the old one")
+_NO_PART = Outcome(
+    Verdict.UNKNOWN, "it was not seen to be a partial sum of the old one", tried=False
+)
 _START = {"reduce": 1, "scatter": 0}  # the operand that every device counts
 _IDEMPOTENT = "and", "maximum", "minimum", "or"
 
 
 class Parts:
-    def __init__(self, relation: Relation, quotient: Quotient) -> None:
-        self.relation, self.quotient = relation, quotient
+    def __init__(self, relation: Relation, quotient: Quotient, shards: Shards) -> None:
+        self.relation, self.quotient, self.shards = relation, quotient, shards
         self.devices = quotient.actions.placement.devices
 
     def settle(self, new: Class) -> bool:
@@ -69,20 +71,26 @@ class Parts:
     def _sums_by_hand(self) -> bool:
         return any(cls.action.opcode in opcodes.SUMMING_COLLECTIVES for cls in self.relation.gone)
 
-    def of(self, cls: Class) -> Part | None:
-        """A tensor that the old stage has too is a part of whatever summed it there."""
+    def of(self, cls: Class, shown: View) -> Part | None:
+        """A tensor that the old stage has too is a part of whatever summed it there.
+
+        Either way the devices must hold the same blocks of it as they did in that sum.
+        """
         source = self.relation.source(cls)
         if source is None:
-            return self.relation.parts.get(cls)
-        for user in self.relation.change.old_users[source[0]]:
-            action = user.action
-            if user in self.relation.gone and action.opcode == "all-reduce" and action.exchange:
-                read, made = (shown.over(self.devices) for shown in (user.views[0], user.view))
-                modes = compose(inverse(read), made)
-                if modes is not None and source[1] is not None:
-                    modes = compose(source[1], modes)
-                if action.exchange.uniform and action.combiner and modes is not None:
-                    return Part(user, modes, action.exchange.involved, action.combiner)
+            return self.relation.parts.get(cls) if shown.spread == cls.view.spread else None
+        old, into_old = source[0], source[1] or plain(cls.size)
+        for user in self.relation.change.old_users[old] if shown.spread else ():
+            exchange, combiner = user.action.exchange, user.action.combiner
+            if user.action.opcode != "all-reduce" or not (
+                exchange and exchange.uniform and combiner
+            ):
+                continue
+            read = user.views[0]
+            modes = through(into_old, inverse(read.modes), user.view.over(self.devices))
+            alike = compose(shown.spread, into_old) == read.spread
+            if user in self.relation.gone and alike and modes is not None:
+                return Part(user, modes, exchange.involved, combiner)
         return None
 
     def note(self, new: Class, old: Class, total: View, summed: Mask, combiner: str) -> bool:
@@ -104,7 +112,7 @@ class Parts:
         modes = compose(shown.modes, part.modes)
         return None if modes is None else on_devices(shown.dims, modes, shown.devices)
 
-    def suppose(self, new: Class, old: Class, shards: Shards) -> bool:
+    def suppose(self, new: Class, old: Class) -> bool:
         """A carry that starts at zero and is summed after its loop is taken for a part."""
         users = self.relation.change.new_users
         after = [cls for user in users[new] if user.action.kind is Kind.EXIT for cls in users[user]]
@@ -113,28 +121,32 @@ class Parts:
             return False
         total, digits = old.view, sums[0].exchange.involved
         if self.relation.partitioned:
-            tiled = (tile(total, tiling) for tiling in shards.tilings(old, total, new, new.view))
+            tiled = (
+                tile(total, tiling) for tiling in self.shards.tilings(old, total, new, new.view)
+            )
             total = next((shown for shown in tiled if shown and self._alike(shown, digits)), total)
         fits = total.dims == new.view.dims and self._alike(total, digits)
         return fits and self.note(new, old, total, digits, "add")
 
-    def take_argument(self, old: Node, new: Node) -> None:
+    def take_arguments(self) -> None:
         """The caller of a program gives each device a summand of an unreduced argument."""
-        placement, leaf = self.quotient.actions.placement, _leaf(new, self.relation.change.new)
-        tiling = placement.declared(new.instruction, leaf, new.view.dims)
-        summed, total = (
-            placement.unreduced(new.instruction, leaf),
-            tiling and tile(old.view, tiling),
-        )
-        if summed and total:
-            self.note(new.cls, old.cls, total, summed, "add")
+        change, placement = self.relation.change, self.quotient.actions.placement
+        pairs = zip(change.old.parameters, change.new.parameters) if change.partitions else ()
+        for old, new in pairs:
+            if new.cls is old.cls:
+                continue
+            leaf = _leaf(new, change.new)
+            tiling = placement.declared(new.instruction, leaf, new.view.dims)
+            summed = placement.unreduced(new.instruction, leaf)
+            if summed and tiling and (total := tile(old.view, tiling)):
+                self.note(new.cls, old.cls, total, summed, "add")
 
-    def is_result(self, old: Node, new: Node, shards: Shards) -> bool:
+    def is_result(self, old: Node, new: Node) -> bool:
         """Whether an output is to be left unreduced, and the new one is such a part of the old."""
         part, placement = self.relation.parts.get(new.cls), self.quotient.actions.placement
         if not part or part.summed != placement.unreduced(old.instruction, 0):
             return False
-        tilings = shards.tilings(old.cls, old.view, new.cls, new.view)
+        tilings = self.shards.tilings(old.cls, old.view, new.cls, new.view)
         totals = [tile(old.view, tiling) for tiling in tilings]
         return part.old is old.cls and self.total(part, new.view) in totals
 
@@ -142,7 +154,7 @@ class Parts:
         """Whether the start or the update of such a carry is a part of the old one's."""
         if is_zero(was.cls) and is_zero(now.cls):
             return EQUAL
-        supposed, part = self.relation.parts[new], self.of(now.cls)
+        supposed, part = self.relation.parts[new], self.of(*now)
         if not part or part[2:] != supposed[2:]:
             return _NO_PART
         places = through(new.view.modes, supposed.modes, inverse(old.view.modes), was.view.modes)
@@ -162,10 +174,8 @@ class Parts:
 
     def _complete(self, new: Class, action: Action, summand: Class, shown: View) -> bool:
         assert action.exchange is not None
-        digits, part, devices = action.exchange.involved, self.of(summand), self.devices
-        if not action.exchange.uniform:
-            return False
-        if not part or part.combiner != action.combiner:
+        digits, part, devices = action.exchange.involved, self.of(summand, shown), self.devices
+        if not action.exchange.uniform or not part or part.combiner != action.combiner:
             return False
         total = self.total(part, shown)
         kept = total and kept_by_each(action, total)
@@ -180,7 +190,7 @@ class Parts:
         sources = [self.relation.source(_chosen(operand)) for operand in new.operands]
         if all(sources) and self._try(new, sources, None):
             return True
-        parts = [self.of(operand) for operand in new.operands]
+        parts = list(map(self.of, new.operands, new.views))
         for chosen in _linear_operands(new):
             first = next((part for k in chosen if (part := parts[k])), None)
             refs = first and self._as_parts(new, chosen, parts, first)

@@ -4,8 +4,6 @@ import traceback
 import weakref
 from collections.abc import Callable
 from functools import partial
-from math import prod
-from typing import NamedTuple
 
 from covan_jax import log
 from covan_jax.engine.check.checker import Checker
@@ -13,15 +11,15 @@ from covan_jax.engine.check.evaluation import viewed
 from covan_jax.engine.check.regions import EQUAL, Outcome, Region, Term, Verdict, unknown
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.alphabet import Actions
-from covan_jax.engine.graph.nodes import Class, Node, by_number
+from covan_jax.engine.graph.nodes import Class, by_number
 from covan_jax.engine.graph.tilings import Shard, Tiling, tile
-from covan_jax.engine.graph.views import View
 from covan_jax.engine.match.cuts import Cut, cut
 from covan_jax.engine.match.definitions import Definitions
+from covan_jax.engine.match.orders import Orders
 from covan_jax.engine.match.proposals import FAR, NEARBY, type_of
 from covan_jax.engine.match.relation import Relation
-from covan_jax.engine.match.shards import Shards
-from covan_jax.modes import Modes, compose, extent, inverse, plain
+from covan_jax.engine.match.tensors import Tensor, in_step, operands_of, same_action
+from covan_jax.modes import Modes, plain
 from hlo import array_type, parse_shape
 
 _MAX_DESCENT = 50
@@ -43,27 +41,6 @@ _OVER_BUDGET = Outcome(
 )
 
 
-class Tensor(NamedTuple):
-    cls: Class
-    view: View
-
-    @staticmethod
-    def of(node: Node) -> "Tensor":
-        return Tensor(node.cls, node.view)
-
-
-def in_step(old: View, new: View) -> tuple[Modes, Modes] | None:
-    """Their maps on the same positions, if they have as many."""
-    devices = max(old.devices, new.devices)
-    if prod(old.dims) != prod(new.dims) or {old.devices, new.devices} - {1, devices}:
-        return None
-    return old.over(devices), new.over(devices)
-
-
-def operands_of(cls: Class) -> list[Tensor]:
-    return list(map(Tensor, cls.operands, cls.views))
-
-
 class Prover:
     """A thorough attempt is for a pair that must be equal unless XLA changed a value."""
 
@@ -72,7 +49,7 @@ class Prover:
         # The collector is paused, so a cycle here would keep every step in memory.
         is_invariant = partial(Prover._is_invariant, weakref.proxy(self))
         self.definitions = Definitions(relation, actions, is_invariant)
-        self.actions, self.shards = actions, Shards(actions.placement)
+        self.actions, self.orders = actions, Orders(relation, actions.placement)
         self.failed: dict[tuple[Tensor, Tensor], Outcome] = {}  # until more is known
         self._tried: set[tuple[Class, Class]] = set()
         self._invariant: dict[Class, bool] = {}
@@ -88,9 +65,9 @@ class Prover:
         if self._by_operands(old, new, 0, thorough):
             return EQUAL, ()
         if new.size != old.size:
-            pair = self._comparable(old, new)
+            pair = self.orders.comparable(old, new)
             return self.tensors(*pair, thorough) if pair else _NO_PROPOSAL, ()
-        orders = self._orders(old, new)
+        orders = self.orders.index_maps(old, new)
         modes = orders[0]
 
         def check(region: Region) -> Outcome:
@@ -105,28 +82,11 @@ class Prover:
             self.relation.outcomes.setdefault(new, outcome)
         return outcome, modes
 
-    def may_be(self, old: Class, new: Class) -> bool:
-        """Whether their sizes allow it: one may repeat the other, or have padding."""
-        return old.size == new.size or self._comparable(old, new) is not None
-
-    def _comparable(self, old: Class, new: Class) -> tuple[Tensor, Tensor] | None:
-        """Views of two classes of different sizes that may have the same dimensions in order."""
-        if old.view.dims == new.view.dims:
-            return Tensor(old, old.view), Tensor(new, new.view)
-        users = self.relation.change.new_users[new] if self.relation.partitioned else None
-        for shown in () if users is None else _shown_as(new, users):
-            if self.shards.by_shape(old.view, shown):
-                return Tensor(old, old.view), Tensor(new, shown)
-        return None
-
-    def tilings(self, old: Tensor, new: Tensor) -> list[Tiling]:
-        return self.shards.tilings(*old, *new) if self.relation.partitioned else []
-
     def tensors(
         self, old: Tensor, new: Tensor, thorough: bool = False, tilings: list[Tiling] | None = None
     ) -> Outcome:
         """Two tensors, element by element. Across the partitioner, a shard and its whole."""
-        tilings = tilings or self.tilings(old, new)
+        tilings = tilings or self.orders.tilings(old, new)
         if not tilings or type_of(old.cls)[1] != type_of(new.cls)[1]:
             return self.in_place(old, new, thorough)
         tiled = [tile(old.view, tiling) for tiling in tilings]
@@ -144,7 +104,7 @@ class Prover:
 
     def assume(self, old: Tensor, new: Tensor) -> None:
         """Link two tensors without a check: across the partitioner, by the likeliest tiling."""
-        tilings = self.tilings(old, new)
+        tilings = self.orders.tilings(old, new)
         shown = tile(old.view, tilings[0]) if tilings else old.view
         if shown is None:
             self.relation.link_shard(*old, *new, self._shard(old, new, tilings[0]))
@@ -162,9 +122,8 @@ class Prover:
 
         def check(region: Region) -> Outcome:
             terms, whole, shard = viewed(region, old.view.over(devices), new.view.over(devices))
-            written = Term(
-                action, (whole, shard), plain(size), size, action.shape.dtype, 0, devices
-            )
+            dtype = action.shape.dtype
+            written = Term(action, (whole, shard), plain(size), size, dtype, 0, devices)
             outcome = self.checker.equal(Region((*terms, written), (len(terms), ()), shard), size)
             if outcome.equal:
                 self.relation.link_shard(*old, *new, action)
@@ -282,22 +241,6 @@ class Prover:
                 return places is not None and self.relation.link(old, places[0], new, places[1])
         return False
 
-    def _orders(self, old: Class, new: Class) -> tuple[Modes, ...]:
-        """Index maps under which some instruction of each stage shows the tensor in one order."""
-        change = self.relation.change
-        olds, news = _shown_as(old, change.old_users[old]), _shown_as(new, change.new_users[new])
-        pairs = sorted(((a, b) for b in news for a in olds), key=lambda p: p[0].dims != p[1].dims)
-        if self.relation.partitioned:
-            tilings = ((a, b, t) for a, b in pairs for t in self.shards.tilings(old, a, new, b))
-            tiled = [(tile(a, tiling), b) for a, b, tiling in tilings]
-            pairs = [(a, b) for a, b in tiled if a and a.devices == b.devices] + pairs
-        orders = dict.fromkeys(
-            compose(inverse(b.modes), a.modes) for a, b in pairs if a.size == b.size
-        )
-        return tuple(
-            [modes for modes in orders if modes is not None and extent(modes) == new.size][:3]
-        ) or (plain(new.size),)
-
     def _lower_source(self, old: Class, new: Class) -> None:
         """If the old class only gave back one under it, like `log(exp(x))`, that is the source."""
         relation = self.relation
@@ -352,7 +295,7 @@ class Prover:
                 part, new = cut(self.definitions, old, image[0], NEARBY), image[0]
                 if given in part.old_inputs and old.size == new.size:
                     outcome, modes = self.checker.order(
-                        part.region, old.size, self._orders(old, new)
+                        part.region, old.size, self.orders.index_maps(old, new)
                     )
                     if outcome.equal:
                         relation.link(old, modes, new, plain(old.size))
@@ -370,26 +313,3 @@ def _obstructed(found: Cut, so_far: Outcome) -> Outcome:
 
 def _worse(so_far: Outcome, latest: Outcome) -> Outcome:
     return so_far if so_far.different else latest
-
-
-def same_action(old: Class, new: Class) -> bool:
-    a, b = old.action, new.action
-    if a.kind in (Kind.CARRY, Kind.ELIDED) or not old.operands:
-        return False
-    alike = a is b or (
-        a.name == b.name
-        and a.exchange is b.exchange
-        and a.axes == b.axes
-        and a.shape.dims == b.shape.dims
-    )
-    return alike and [view.dims for view in old.views] == [view.dims for view in new.views]
-
-
-def _shown_as(cls: Class, users: list[Class]) -> list[View]:
-    """The views of a class, without repeated elements, that it is made in or used in."""
-    views = [cls.view]
-    for user in users[:4]:
-        views += [view for operand, view in zip(user.operands, user.views) if operand is cls]
-    return [
-        view for view in dict.fromkeys(views) if extent(view.local) == prod(view.dims)
-    ] or views[:1]

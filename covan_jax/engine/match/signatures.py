@@ -8,8 +8,8 @@ from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.classes import Quotient
 from covan_jax.engine.graph.nodes import Class
 from covan_jax.engine.graph.views import View, on_devices
-from covan_jax.engine.match.proofs import Tensor
 from covan_jax.engine.match.relation import Ref, Relation, through
+from covan_jax.engine.match.tensors import Tensor
 from hlo import opcodes
 
 
@@ -31,6 +31,18 @@ def old_class(
     if not observed or not old or not (old.members or old.action.kind is Kind.ARRANGE):
         return None
     return old, observed[1]
+
+
+def link_padded_exit(relation: Relation, new: Class) -> bool:
+    """A carry that has padding has it after the loop too."""
+    source = relation.source(new.operands[0]) if new.action.kind is Kind.EXIT else None
+    if source is None or source[0].action.kind is not Kind.SHARD:
+        return False
+    for old in relation.change.old_users[source[0].operands[0]]:
+        if old.action.kind is Kind.EXIT:
+            relation.link_shard(old, old.view, new, new.view, source[0].action)
+            return True
+    return False
 
 
 class Misread(NamedTuple):
