@@ -162,8 +162,9 @@ class Holders:
         for number, instruction in enumerate(self.tables.instructions):
             for link in dict.fromkeys(instruction.same_value):
                 if link.modes is not None and link.origin_modes is not None:
-                    shape = hlo.parse_shape(instruction.shape).leaves()[link.result]
-                    links[link.origin].append(Holder(number, link, shape))
+                    shape = hlo.parse_shape(instruction.shape)
+                    made = opcodes.result_shape(instruction.opcode, shape)
+                    links[link.origin].append(Holder(number, link, made.leaves()[link.result]))
         return dict(links)
 
     def continues(self, control: int, equation: int) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -37,12 +38,8 @@ class Links:
     def __init__(self, holders: Holders, original: Original) -> None:
         self.holders, self.original, self.tables = holders, original, holders.tables
         self._by_id: defaultdict[str, list[Holder]] = defaultdict(list)
-        for number, instruction in enumerate(self.tables.instructions):
-            for link in dict.fromkeys(instruction.same_value):
-                if link.modes is not None and link.origin_modes is not None:
-                    whole = hlo.parse_shape(instruction.shape)
-                    shape = opcodes.result_shape(instruction.opcode, whole).leaves()[link.result]
-                    self._by_id[instruction.id].append(Holder(number, link, shape))
+        for holder in chain.from_iterable(holders.links.values()):
+            self._by_id[self.tables.instructions[holder.instruction].id].append(holder)
         # By holder, run and device.
         self._samples: defaultdict[Holder, dict[int, dict[int, Array]]] = defaultdict(dict)
         self._parts: dict[Hashable, list[_Part]] = {}

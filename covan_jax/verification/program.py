@@ -39,9 +39,7 @@ class RunnableProgram:
         self.record = self.compilation.record
         self.leaves = dynamic_arguments(fn, args)
         self._tapped_outputs: Any = None
-        if not self.record.tables.program.target and internals.takes_references(
-            self.compilation.compiled
-        ):
+        if internals.takes_references(self.compilation.compiled):
             raise CovanError(
                 "verify runs the program more than once, so it cannot take mutable arrays: "
                 "make them inside the function"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from hlo import attributes, opcodes
+from hlo.borders import is_border
 from hlo.semantics.comparison import BLOCK, blocks, is_inexact, magnitude
 from hlo.semantics.elementwise import ELEMENTWISE
 from hlo.semantics.interpreter import Bound, Compute
@@ -76,7 +77,7 @@ class Rounding:
 
     def __call__(self, bound: Bound, operands: Sequence[Value], compute: Compute) -> Value:
         opcode, shape = bound.instruction.opcode, bound.instruction.shape
-        if opcode in _PASSING_ON:
+        if opcode in _PASSING_ON or is_border(bound.instruction):
             return compute(operands)
         if opcode in ELEMENTWISE:
             return self._elementwise(bound, operands, compute)

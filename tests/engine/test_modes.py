@@ -4,7 +4,7 @@ from math import prod
 import numpy as np
 import pytest
 
-from covan_jax.engine.graph.views import Move, bitcast, transposition
+from covan_jax.engine.graph.views import Move, bitcast, plain_view, transposition
 from covan_jax.modes import compose, extent, inverse, joined, locate, plain
 from hlo import parse_shape
 
@@ -19,10 +19,10 @@ def _random_view(rng, size):
             left //= factor
     dims = (*dims, left)
     order = tuple(rng.sample(range(len(dims)), len(dims)))
-    modes = plain(size)
+    shown = plain_view(dims)
     for move in transposition(dims, order):
-        modes = move.apply(modes)
-    return modes, np.arange(size).reshape(dims).transpose(order).ravel()
+        shown = move.apply(shown)
+    return shown.modes, np.arange(size).reshape(dims).transpose(order).ravel()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -46,7 +46,7 @@ def test_equal_maps_are_written_alike():
 
 
 def test_a_broadcast_repeats_elements():
-    modes = Move((3,), (1,), (2, 3, 4)).apply(plain(3))
+    modes = Move((3,), (1,), (2, 3, 4)).apply(plain_view((3,))).modes
     wanted = np.broadcast_to(np.arange(3)[:, None], (2, 3, 4))
     assert np.array_equal(locate(modes, np.arange(24)), wanted.ravel())
     assert extent(modes) == 3
@@ -55,13 +55,13 @@ def test_a_broadcast_repeats_elements():
 def test_strides_cannot_follow_every_reshape():
     (turn,) = transposition((4, 6), (1, 0))
     (turn_again,) = transposition((4, 6), (1, 0))
-    assert turn_again.apply(turn.apply(plain(24))) is None
+    assert turn_again.apply(turn.apply(plain_view((24,)))) is None
 
 
 def test_a_bitcast_reads_through_tiles():
     source, result = "s32[4,256]{1,0:T(4,128)}", "s32[2,4,128]{2,1,0:T(4,128)}"
-    modes = plain(1024)
+    shown = plain_view((1024,))
     for move in bitcast(parse_shape(source), parse_shape(result)):
-        modes = move.apply(modes)
+        shown = move.apply(shown)
     wanted = np.arange(1024).reshape(4, 2, 128).transpose(1, 0, 2)
-    assert np.array_equal(locate(modes, np.arange(prod(wanted.shape))), wanted.ravel())
+    assert np.array_equal(locate(shown.modes, np.arange(prod(wanted.shape))), wanted.ravel())

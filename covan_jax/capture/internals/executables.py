@@ -21,7 +21,7 @@ def kept_arguments(compiled: jax.stages.Compiled, leaves: list[Any]) -> list[Any
 
 
 def takes_references(compiled: Any) -> bool:
-    return bool(compiled._executable.unsafe_call.mut)
+    return bool(compiled._executable._unloaded_executable.mut)
 
 
 def argument_tree(compiled: Any) -> Any:

@@ -40,7 +40,7 @@ class Verdict(Enum):
 class Outcome(NamedTuple):
     verdict: Verdict
     cause: str = ""  # what stood in the way of EQUAL, in words for the user
-    tried: bool = True  # false if nothing speaks for the pair but its place
+    presumed: bool = True  # whether an unknown pair may be taken for one tensor
 
     @property
     def equal(self) -> bool:

@@ -207,6 +207,7 @@ class _Matcher:
         if not doubtful:
             return False
         proposal, modes, new, outcome = min(doubtful, key=lambda choice: choice[0].mismatch)
+        outcome = outcome._replace(presumed=not proposal.rivals)
         return self._assume(*self._flat(proposal.old, modes, new), outcome)
 
     def _is_misread(self, new: Class) -> bool:

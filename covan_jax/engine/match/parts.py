@@ -37,7 +37,7 @@ _LINEAR: dict[str, tuple[int, ...] | None] = {
 }
 _BILINEAR = opcodes.CONTRACTIONS | {"multiply"}
 _NO_PART = Outcome(
-    Verdict.UNKNOWN, "it was not seen to be a partial sum of the old one", tried=False
+    Verdict.UNKNOWN, "it was not seen to be a partial sum of the old one", presumed=False
 )
 _START = {"reduce": 1, "scatter": 0}  # the operand that every device counts
 _IDEMPOTENT = "and", "maximum", "minimum", "or"

@@ -8,7 +8,7 @@ from functools import partial
 from covan_jax import log
 from covan_jax.engine.check.checker import Checker
 from covan_jax.engine.check.evaluation import viewed
-from covan_jax.engine.check.regions import EQUAL, Outcome, Region, Term, Verdict, unknown
+from covan_jax.engine.check.regions import EQUAL, Outcome, Region, Term, unknown
 from covan_jax.engine.graph.actions import Action, Kind
 from covan_jax.engine.graph.alphabet import Actions
 from covan_jax.engine.graph.nodes import Class, by_number
@@ -36,9 +36,7 @@ _THOROUGH = (*_SMALL, *_QUICK, (FAR, 0), (FAR, 1), (FAR, 3), (FAR, 8), (FAR, 40)
 
 _NO_PROPOSAL = unknown("no old tensor has its size and its inputs")
 _OTHER_SHAPE = unknown("the tensor in its place had another size or type")
-_OVER_BUDGET = Outcome(
-    Verdict.UNKNOWN, "so many checks failed in this pass that the rest were not tried", tried=False
-)
+_OVER_BUDGET = unknown("so many checks failed in this pass that the rest were not tried")
 
 
 class Prover:

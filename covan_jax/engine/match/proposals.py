@@ -26,6 +26,7 @@ class Proposal(NamedTuple):
     old: Class
     steps: int  # for which it is used as the new class is
     mismatch: int  # how many inputs only one of the two has
+    rivals: bool = False  # whether another old class fits as well
 
 
 class Proposals:
@@ -104,8 +105,9 @@ class Proposals:
                 if gone and (gone[1] & frontier or not (gone[1] or frontier)):
                     scored.append((len(gone[1] ^ frontier), len(gone[0]), rank))
             if scored:
-                mismatch, _, rank = min(scored)
-                return Proposal(candidates[rank], steps, mismatch)
+                mismatch, size, rank = min(scored)
+                rivals = sum(score[:2] == (mismatch, size) for score in scored) > 1
+                return Proposal(candidates[rank], steps, mismatch, rivals)
         return None
 
     @cached_property

@@ -152,7 +152,7 @@ class Relation:
 
     @cached_property
     def tainted(self) -> dict[Class, Outcome]:
-        """The new classes that depend on a rewrite which changed a value, or was not tried.
+        """The new classes that depend on a rewrite which changed a value, or may well have.
 
         If a step was refuted and no check now says where, it may be any that is not confirmed.
         """
@@ -161,7 +161,7 @@ class Relation:
             (cls, outcome)
             for cls, outcome in reversed(self.outcomes.items())
             if outcome.different
-            or not outcome.tried
+            or not outcome.presumed
             or (suspect and not outcome.equal and cls.action.kind is not Kind.ELIDED)
         ]
         tainted: dict[Class, Outcome] = {}

@@ -10,7 +10,6 @@ import numpy as np
 import hlo
 from covan_jax.verification.evaluation import Inputs
 from hlo import Module
-from hlo.borders import is_border
 from hlo.semantics import Bound, Rounding, Value, epsilon
 from hlo.semantics.interpreter import Compute
 from hlo.semantics.library import is_annotation
@@ -48,7 +47,7 @@ class _FineRounding(Rounding):
         instruction = bound.instruction
         if instruction.opcode == "constant":
             return self._constant(instruction, compute(operands))
-        if is_border(instruction) or is_annotation(instruction):
+        if is_annotation(instruction):
             return compute(operands)
         shapes = (leaf for s in (instruction.shape, *bound.operand_shapes) for leaf in s.leaves())
         coarsest = max((epsilon(shape.dtype) for shape in shapes), default=0)
