@@ -23,7 +23,7 @@ from covan_jax.engine.match.relation import Part, Ref, Relation, through
 from covan_jax.engine.match.shards import Shards
 from covan_jax.engine.match.signatures import old_class
 from covan_jax.engine.match.tensors import Tensor
-from covan_jax.modes import compose, extent, inverse, plain, split
+from covan_jax.modes import compose, extent, inverse, joined, plain, split
 from hlo import opcodes, semantics
 
 # The operands in which an operation is linear together; None for all.
@@ -187,7 +187,7 @@ class Parts:
         return self.relation.link(part.old, kept.over(devices), new, new.view.over(devices))
 
     def _find(self, new: Class) -> bool:
-        sources = [self.relation.source(_chosen(operand)) for operand in new.operands]
+        sources = list(map(self._source, new.operands))
         if all(sources) and self._try(new, sources, None):
             return True
         parts = list(map(self.of, new.operands, new.views))
@@ -197,6 +197,11 @@ class Parts:
             if first and refs and self._try(new, refs, first.summed):
                 return True
         return False
+
+    def _source(self, cls: Class) -> Ref | None:
+        fill = _chosen(cls)
+        source = self.relation.source(fill)
+        return source if fill is cls or not source else (source[0], joined([(cls.size, 0)]))
 
     def _as_parts(
         self, new: Class, chosen: tuple[int, ...], parts: list[Part | None], first: Part
@@ -248,7 +253,7 @@ class Parts:
 def _chosen(cls: Class) -> Class:
     """One device alone counts a scatter's start, and the others zero. Often it is zero too."""
     same = cls.action.opcode == "select" and cls.operands[1] is cls.operands[2]
-    return cls.operands[1] if same and cls.size == 1 and cls.operands[1].action.fill else cls
+    return cls.operands[1] if same and cls.operands[1].action.fill else cls
 
 
 def _leaf(parameter: Node, outline: Outline) -> int:
