@@ -3,6 +3,7 @@
 import pytest
 
 from covan_jax.engine import follow
+from covan_jax.engine.match import iterations
 
 STATE = "(s32[], f32[4], f32[6,4])"
 
@@ -76,6 +77,11 @@ def test_each_copy_of_a_body_has_its_origins_and_claims_no_value(tmp_path, name)
 def test_what_follows_such_a_loop_keeps_its_value(tmp_path):
     rows = rows_of(tmp_path, reshaped())
     assert rows["y"]["same_value"] == ["y"] and rows["loop"]["origins"] == ["loop"]
+
+
+def test_a_fault_in_writing_loops_out_costs_their_evidence_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr(iterations.FoldingQuotient, "classify", lambda *_: 1 / 0)
+    assert rows_of(tmp_path, reshaped())["out"]["evidence"] == "inferred"
 
 
 def test_an_iteration_that_reads_another_layer_is_not_passed(tmp_path):

@@ -4,6 +4,7 @@ XLA peels a loop, doubles its body, or moves a collective into the iteration bef
 carry is then another's. So such loops are written out in a graph of their own, and related there.
 """
 
+import traceback
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
@@ -116,8 +117,12 @@ def _relate(
     graph = Graph()
     graph.quotient = FoldingQuotient(graph.quotient.actions)
     graph.quotient.actions.placement = placement.copy()
-    graph.commit(graph.advance(flat[0]), ())
-    found = relate(graph.advance(flat[1], reuse=False), graph.quotient, checker)
+    try:
+        graph.commit(graph.advance(flat[0]), ())
+        found = relate(graph.advance(flat[1], reuse=False), graph.quotient, checker)
+    except Exception:  # as a fault in a check, it costs those loops their evidence and no more
+        log.info("writing them out failed: %s", traceback.format_exc())
+        return None
     instances = _instances(change.died, found.change.died)
     return Iterations(found, loops, instances | _instances(change.born, found.change.born))
 
